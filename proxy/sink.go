@@ -1,0 +1,114 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sidepost/sidepost/message"
+)
+
+// A Sink writes messages to a destination. It encodes, sends and classifies
+// failures; it never acks, and knows nothing of order, since an ordering key is
+// in at most one uncommitted batch.
+type Sink interface {
+	// Shape says how to batch for this sink. It never changes.
+	Shape() Shape
+
+	// Open starts a batch; several may be open at once. Cancelling ctx abandons
+	// the batch and makes its methods return promptly. One ctx may serve many
+	// batches in turn, so a committed batch must leave nothing waiting on it.
+	// An error is an outage.
+	Open(ctx context.Context) (Batch, error)
+}
+
+// A Batch is one request, append or file. One goroutine uses it, and does not
+// touch it after Commit or an outage.
+type Batch interface {
+	// Add encodes m. After a *Refused (m fails alone) or ErrFull the batch is
+	// intact and without m. Any other error is an outage. Unless the sink
+	// streams, m stays valid and unchanged until Commit returns.
+	Add(m *message.Message) error
+
+	// Commit returns nil once the destination has every message; it is never
+	// called on an empty batch. A *Refused means that it has none of them.
+	// Any other error is an outage.
+	Commit() error
+}
+
+// A Shape describes a sink's batches.
+type Shape struct {
+	// Batch closes a batch when either limit is reached. A zero field is no limit.
+	Batch Limits
+	// Linger is how long after its first message a batch waits for more.
+	Linger time.Duration
+	// Concurrency caps the batches that are uncommitted at once.
+	Concurrency int
+	// Adaptive makes concurrency start low and follow the destination's
+	// replies, and lets failures of many messages slow the whole subscription.
+	Adaptive bool
+	// Streams says that Add is done with a message when it returns. The proxy
+	// then keeps only the lease, and hands it back if the batch fails.
+	Streams bool
+}
+
+// ErrFull is Add's request to commit the batch and put the message in the next.
+// Add never returns it for the first message.
+var ErrFull = errors.New("batch is full")
+
+// Refused says that messages, not the destination, are at fault. Each guilty
+// message spends an attempt.
+type Refused struct {
+	// Reason is shown to users and put in the dead letter. It holds no secret.
+	Reason string
+	// Guilty gives, after Commit, the reason for each message at fault by its
+	// position among those added; the proxy resends the others. If it is empty,
+	// the proxy halves the batch until the message at fault stands alone.
+	Guilty map[int]string
+	// Class sorts the failure for metrics. Empty means ClassInvalid.
+	Class Class
+	// RetryAfter is the least wait that the destination asked for.
+	RetryAfter time.Duration
+	// State, if set, is what the subscription shows while the message waits.
+	State State
+}
+
+func (r *Refused) Error() string { return r.Reason }
+
+// An Outage says that a destination or broker cannot be used at all, and in
+// which way. An outage error of any other type shows as StateUnavailable.
+type Outage struct {
+	State State
+	Err   error
+}
+
+func (o *Outage) Error() string { return o.Err.Error() }
+func (o *Outage) Unwrap() error { return o.Err }
+
+// A State is the health of a subscription, named as in the Pub/Sub API where
+// that has a name for it.
+type State string
+
+// The states of a subscription.
+const (
+	StateActive           State = "ACTIVE"
+	StateUnavailable      State = "UNAVAILABLE"
+	StateNotReady         State = "NOT_READY"
+	StateNotFound         State = "NOT_FOUND"
+	StatePermissionDenied State = "PERMISSION_DENIED"
+	StateSchemaMismatch   State = "SCHEMA_MISMATCH"
+	StateStopped          State = "STOPPED"
+)
+
+// A Class is one of the response classes in Pub/Sub's push metrics.
+type Class string
+
+// The classes of a delivery's outcome.
+const (
+	ClassAck              Class = "ack"
+	ClassDeadlineExceeded Class = "deadline_exceeded"
+	Class4xx              Class = "remote_server_4xx"
+	Class5xx              Class = "remote_server_5xx"
+	ClassUnreachable      Class = "unreachable"
+	ClassInvalid          Class = "invalid"
+)
