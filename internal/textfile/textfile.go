@@ -1,0 +1,27 @@
+// Package textfile reads text as editors and shells save it: UTF-8, or with a
+// byte order mark UTF-8 or UTF-16, which Windows PowerShell's ">" writes.
+package textfile
+
+import (
+	"io"
+	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// NewReader returns r's text as UTF-8 without a byte order mark. Input that
+// has no mark passes through unchanged.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// Read returns the file's text as NewReader gives it.
+func Read(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(NewReader(f))
+}
