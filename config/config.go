@@ -1,0 +1,150 @@
+// Package config turns variables and a file into one validated model. The API
+// applies the same defaults and rules through [Rules] and [NormalizeTopic].
+package config
+
+import (
+	"log/slog"
+	"net"
+	"strconv"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+)
+
+// Config is everything a process is told at start. An env tag gives a field's
+// variable, less the SIDEPOST_ prefix.
+type Config struct {
+	// Project is where an ID that is not a full name belongs.
+	Project string `env:"PROJECT"`
+	Source  Source `env:"SOURCE, default=embedded"`
+	File    string `env:"CONFIG"`
+
+	DataDir      string `env:"DATA_DIR, default=./sidepost-data"`
+	MaxDiskBytes int64  `env:"MAX_DISK_BYTES"` // 0 sets no limit
+
+	APIAddress           string `env:"API_ADDRESS, default=127.0.0.1:8085"` // empty on source pubsub
+	HealthAddress        string `env:"HEALTH_ADDRESS, default=127.0.0.1:9085"`
+	AdminAddress         string `env:"ADMIN_ADDRESS, default=127.0.0.1:9086"`
+	APIToken             string `env:"API_TOKEN"`
+	AllowAnonymous       bool   `env:"ALLOW_ANONYMOUS"`
+	TLSCertFile          string `env:"TLS_CERT_FILE"`
+	TLSKeyFile           string `env:"TLS_KEY_FILE"`
+	APIMayUseCredentials bool   `env:"API_MAY_USE_CREDENTIALS"`
+	PushAllowHTTP        bool   `env:"PUSH_ALLOW_HTTP"`
+
+	OIDCSigner  string `env:"OIDC_SIGNER" oneof:"local google"` // SignerLocal or SignerGoogle
+	OIDCIssuer  string `env:"OIDC_ISSUER"`                      // empty if unset; see Issuer
+	OIDCKeyFile string `env:"OIDC_KEY_FILE"`
+
+	BigQueryDir          string `env:"BIGQUERY_DIR"`
+	CloudStorageDir      string `env:"CLOUD_STORAGE_DIR"`
+	BigQueryEmulatorHost string `env:"BIGQUERY_EMULATOR_HOST"`
+	// These two come from Google's own variables, which have no prefix.
+	PubSubEmulatorHost  string
+	StorageEmulatorHost string
+
+	DrainTimeout  time.Duration `env:"DRAIN_TIMEOUT, default=8s"`
+	LogLevel      slog.Level    `env:"LOG_LEVEL, default=info" oneof:"debug info warn error"`
+	LogFormat     string        `env:"LOG_FORMAT" oneof:"text json"` // LogText, LogJSON, or empty to suit the output
+	LogMessageIDs bool          `env:"LOG_MESSAGE_IDS"`
+
+	// Delivery applies to subscriptions made through the API.
+	Delivery Delivery
+
+	// The declared resources, with full names and defaults. They include the
+	// topics that subscriptions name and a pull subscription for each
+	// dead-letter topic, except on source pubsub, where nothing is created and
+	// a topic is listed only to give its schema.
+	Schemas       []*pubsubpb.Schema
+	Topics        []*pubsubpb.Topic
+	Subscriptions []Subscription
+}
+
+// The values of OIDCSigner and LogFormat.
+const (
+	SignerLocal  = "local"
+	SignerGoogle = "google"
+	LogText      = "text"
+	LogJSON      = "json"
+)
+
+// Rules returns the rules that this process holds subscriptions to.
+func (c *Config) Rules() Rules { return Rules{AllowHTTP: c.PushAllowHTTP} }
+
+// Issuer returns the local signer's issuer, given the port that the health
+// address was bound to.
+func (c *Config) Issuer(healthPort int) string {
+	if c.OIDCIssuer != "" {
+		return c.OIDCIssuer
+	}
+	host, _, _ := net.SplitHostPort(c.HealthAddress)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "localhost"
+	}
+	return "http://" + net.JoinHostPort(host, strconv.Itoa(healthPort))
+}
+
+// SourceKind is a kind of broker.
+type SourceKind string
+
+// The kinds of broker.
+const (
+	Embedded  SourceKind = "embedded"
+	PubSub    SourceKind = "pubsub"
+	JetStream SourceKind = "jetstream"
+)
+
+// Source is the broker that messages come from.
+type Source struct {
+	Kind     SourceKind
+	NATSURLs []string // for JetStream; they may hold credentials
+}
+
+// Subscription is a declared subscription.
+//
+// On source pubsub the embedded value holds only what Sidepost itself applies:
+// name, topic (empty if not given), destination, ordering, and its own filter,
+// transforms, retry policy and dead-letter policy.
+type Subscription struct {
+	*pubsubpb.Subscription
+	Delivery Delivery
+	// Upstream is what the file says Google Pub/Sub applies, or nil. It is only shown.
+	Upstream *pubsubpb.Subscription
+}
+
+// HasDestination reports whether s pushes or exports, rather than waits to be pulled.
+func HasDestination(s *pubsubpb.Subscription) bool {
+	return s.GetPushConfig().GetPushEndpoint() != "" || s.GetBigqueryConfig() != nil || s.GetCloudStorageConfig() != nil
+}
+
+// Delivery holds the settings that Google's push and export lack. Zero means
+// unset, except that MaxExtension is always set.
+type Delivery struct {
+	MaxOutstandingMessages int   `env:"MAX_OUTSTANDING_MESSAGES"`
+	MaxOutstandingBytes    int64 `env:"MAX_OUTSTANDING_BYTES"`
+
+	MaxExtension               time.Duration `env:"MAX_EXTENSION, default=60m"`
+	MinDurationPerAckExtension time.Duration `env:"MIN_DURATION_PER_ACK_EXTENSION"`
+	MaxDurationPerAckExtension time.Duration `env:"MAX_DURATION_PER_ACK_EXTENSION"`
+
+	PushTimeout        time.Duration `env:"PUSH_TIMEOUT"`
+	PushMaxConcurrency int           `env:"PUSH_MAX_CONCURRENCY"`
+	PushRateLimit      float64       `env:"PUSH_RATE_LIMIT"` // per second
+	PushReadyURL       string        `env:"PUSH_READY_URL"`
+	PushCloudEvents    bool          `env:"PUSH_CLOUDEVENTS"`
+	PushCAFile         string        `env:"PUSH_CA_FILE"`
+	PushCertFile       string        `env:"PUSH_CERT_FILE"`
+	PushKeyFile        string        `env:"PUSH_KEY_FILE"`
+}
+
+// EffectivePushTimeout returns how long one push of the subscription may take.
+func (d Delivery) EffectivePushTimeout(s *pubsubpb.Subscription, source SourceKind) time.Duration {
+	switch {
+	case d.PushTimeout > 0:
+		return d.PushTimeout
+	case source == PubSub:
+		return d.MaxExtension
+	default:
+		return min(time.Duration(s.GetAckDeadlineSeconds())*time.Second, d.MaxExtension)
+	}
+}
