@@ -1,7 +1,9 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"strconv"
 	"strings"
 )
@@ -58,4 +60,12 @@ func (faults Faults) err() error {
 		return nil
 	}
 	return first
+}
+
+// unreadable words a failure to read a file whose path the fault already shows.
+func unreadable(err error) string {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return "must be a readable file: " + err.Error()
 }

@@ -2,26 +2,251 @@ package config
 
 import (
 	"errors"
-	"io"
+	"slices"
+	"sync"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/sidepost/sidepost/internal/resource"
 )
+
+const defaultProject = "local"
 
 // Load reads the settings from environ, in the form of [os.Environ], and the
 // files it names. Its error is a [Faults]. It calls credentialsProject, which
 // may be nil, only on source pubsub when a name needs a project and none is set.
 func Load(environ []string, credentialsProject func() (string, error)) (*Config, error) {
-	return nil, errors.ErrUnsupported
+	l := &loader{config: &Config{}, origins: map[string]origin{}}
+	l.fallbackProject = sync.OnceValue(func() string { return l.askCredentials(credentialsProject) })
+
+	var others map[string]string
+	l.values, others = readEnviron(environ, &l.faults)
+	var declared properties
+	if err := errors.Join(decode(l.values, l.config, l.report), decode(l.values, &declared, l.report)); err != nil {
+		return nil, Faults{{Setting: prefix + "*", Problem: err.Error()}}
+	}
+	l.checkProcess(others)
+	if l.config.File != "" {
+		l.loadFile(l.config.File)
+	}
+	l.declare(&declared)
+	if l.onPubSub() {
+		l.finishPubSub()
+	} else {
+		l.addImplied()
+		l.checkSchemaUse()
+	}
+	if err := l.faults.err(); err != nil {
+		return nil, err
+	}
+	return l.config, nil
 }
 
-// Rules are the process's settings that decide what a subscription may be.
-type Rules struct{ AllowHTTP bool }
+type loader struct {
+	config          *Config
+	values          values
+	faults          Faults
+	fallbackProject func() string
+	origins         map[string]origin // of each declared resource, by name
+}
 
-// NormalizeSubscription fills in Google's defaults and checks s. Its error is a [Faults].
-func (r Rules) NormalizeSubscription(s *pubsubpb.Subscription) error { return errors.ErrUnsupported }
+// origin rewords a fault of a resource's field in terms of where the user set it.
+type origin func(Fault) Fault
 
-// NormalizeTopic fills in Google's defaults and checks t. Its error is a [Faults].
-func NormalizeTopic(t *pubsubpb.Topic) error { return errors.ErrUnsupported }
+func (l *loader) onPubSub() bool { return l.config.Source.Kind == PubSub }
 
-// Print writes the settings with their defaults and without secrets.
-func (c *Config) Print(w io.Writer) error { return errors.ErrUnsupported }
+// report is the [reporter] for the environment.
+func (l *loader) report(name, format string, args ...any) {
+	l.faults.addf(prefix+name, l.values.shown(name), format, args...)
+}
+
+// noEffect faults those of the variables that are set.
+func (l *loader) noEffect(reason string, names ...string) {
+	for _, name := range names {
+		if l.values.asksFor(name) {
+			l.report(name, "has no effect, as %s; unset it", reason)
+		}
+	}
+}
+
+func (l *loader) askCredentials(project func() (string, error)) string {
+	var name string
+	var err error
+	if project != nil {
+		name, err = project()
+	}
+	switch {
+	case err != nil:
+		l.report("PROJECT", "is required unless names are full, as the credentials gave no project: %v", err)
+	case name == "":
+		l.report("PROJECT", "is required unless names are full, as the credentials name no project")
+	default:
+		return name
+	}
+	return defaultProject // so that no name repeats the fault
+}
+
+// qualify makes *name, if given, a full name. Without a project, which is
+// possible only on source pubsub, it takes that of owner, the resource that
+// refers to it, or else that of the credentials.
+func (l *loader) qualify(kind resource.Kind, name *string, owner string) {
+	if *name == "" || resource.ID(*name) != *name {
+		return
+	}
+	project := l.config.Project
+	if project == "" {
+		if project = resource.Project(owner); project == "" {
+			project = l.fallbackProject()
+		}
+	}
+	*name = resource.Name(kind, project, *name)
+}
+
+// admit records the validator's faults, and reports whether name is new.
+func (l *loader) admit(name string, v validator, from origin) bool {
+	_, taken := l.origins[name]
+	if taken {
+		v.addf("name", name, "is declared twice; declare it once")
+	} else {
+		l.origins[name] = from
+	}
+	for _, fault := range v.Faults {
+		l.faults = append(l.faults, from(fault))
+	}
+	return !taken
+}
+
+func (l *loader) addSchema(s *pubsubpb.Schema, from origin) {
+	l.qualify(resource.Schema, &s.Name, "")
+	s.RevisionCreateTime = nil
+	if !l.onPubSub() {
+		s.RevisionId = "" // the broker numbers its own revisions
+	}
+	var v validator
+	v.schema(s)
+	if l.admit(s.Name, v, from) {
+		l.config.Schemas = append(l.config.Schemas, s)
+	}
+}
+
+func (l *loader) addTopic(t *pubsubpb.Topic, from origin) {
+	if l.onPubSub() {
+		t = &pubsubpb.Topic{Name: t.Name, SchemaSettings: t.SchemaSettings} // the upstream applies the rest
+	}
+	l.qualify(resource.Topic, &t.Name, "")
+	var v validator
+	settings := t.SchemaSettings
+	if settings != nil {
+		l.qualify(resource.Schema, &settings.Schema, t.Name)
+	}
+	v.topic(t)
+	if settings != nil && !l.onPubSub() && l.origins[settings.Schema] == nil {
+		v.addf("schema_settings.schema", settings.Schema, "must be declared under schemas")
+	}
+	if l.admit(t.Name, v, from) {
+		l.config.Topics = append(l.config.Topics, t)
+	}
+}
+
+func (l *loader) addSubscription(s Subscription, from origin) {
+	v := validator{Rules: l.config.Rules()}
+	if s.Topic == deletedTopic {
+		v.addf("topic", s.Topic, "must name a topic")
+	}
+	if push := s.PushConfig; push.GetPushEndpoint() == "" && (push.GetOidcToken() != nil || push.GetNoWrapper() != nil) {
+		v.addf("push_config.push_endpoint", "", "is required with the other push settings")
+	}
+	l.qualify(resource.Subscription, &s.Name, "")
+	l.qualify(resource.Topic, &s.Topic, s.Name)
+	if s.DeadLetterPolicy != nil {
+		l.qualify(resource.Topic, &s.DeadLetterPolicy.DeadLetterTopic, s.Name)
+	}
+
+	if l.onPubSub() {
+		v.deliveryFields(s.Subscription)
+		if s.Topic != "" {
+			v.name("topic", resource.Topic, s.Topic)
+		}
+		if !HasDestination(s.Subscription) {
+			v.addf("push_config.push_endpoint", "", "a destination is required on source pubsub: a push endpoint, a BigQuery table or a Cloud Storage bucket")
+		}
+	} else {
+		if s.ExpirationPolicy == nil {
+			s.ExpirationPolicy = &pubsubpb.ExpirationPolicy{} // never
+		}
+		v.subscription(s.Subscription)
+	}
+	if open, most := s.CloudStorageConfig.GetMaxDuration().AsDuration(), s.Delivery.MaxExtension; open > 0 && open >= most {
+		v.addf("cloud_storage_config.max_duration", formatDuration(open),
+			"must be shorter than the maximum extension, %s, or leases would end while their file is open", formatDuration(most))
+	}
+	if l.admit(s.Name, v, from) {
+		l.config.Subscriptions = append(l.config.Subscriptions, s)
+	}
+}
+
+func (l *loader) finishPubSub() {
+	c := l.config
+	if len(c.Subscriptions) == 0 {
+		if len(l.faults) == 0 || c.File == "" {
+			l.report("SUBSCRIPTION", "is required on source pubsub, with a destination, unless %sCONFIG declares subscriptions", prefix)
+		}
+		return
+	}
+	// A subscription that lacks its destination may be the one that a setting is for.
+	if !slices.ContainsFunc(c.Subscriptions, func(s Subscription) bool { return !HasDestination(s.Subscription) }) {
+		l.checkUnused()
+	}
+	if c.Project == "" {
+		c.Project = resource.Project(c.Subscriptions[0].Name)
+	}
+}
+
+// addImplied declares the topics that subscriptions name, and for each
+// dead-letter topic a pull subscription of the same ID to keep what arrives.
+func (l *loader) addImplied() {
+	c := l.config
+	read := map[string]bool{}
+	for _, s := range c.Subscriptions {
+		read[s.Topic] = true
+	}
+	for _, s := range c.Subscriptions {
+		from, dead := l.origins[s.Name], s.DeadLetterPolicy.GetDeadLetterTopic()
+		for _, topic := range []string{s.Topic, dead} {
+			if resource.Check(resource.Topic, topic) == nil && l.origins[topic] == nil {
+				l.addTopic(&pubsubpb.Topic{Name: topic}, from)
+			}
+		}
+		if resource.Check(resource.Topic, dead) != nil {
+			continue
+		}
+		keeper := resource.Name(resource.Subscription, resource.Project(dead), resource.ID(dead))
+		if l.origins[keeper] == nil {
+			l.addSubscription(Subscription{Subscription: &pubsubpb.Subscription{Name: keeper, Topic: dead}, Delivery: c.Delivery}, from)
+			read[dead] = true
+		} else if !read[dead] {
+			l.faults = append(l.faults, from(Fault{
+				"dead_letter_policy.dead_letter_topic", dead,
+				"needs a subscription of the same ID to keep dead letters, but that one reads another topic; rename either",
+			}))
+		}
+	}
+}
+
+// checkSchemaUse faults an export that asks for the schema of a topic that has none.
+func (l *loader) checkSchemaUse() {
+	hasSchema := map[string]bool{}
+	for _, t := range l.config.Topics {
+		hasSchema[t.Name] = t.SchemaSettings != nil
+	}
+	const problem = "has no effect, as the topic has no schema; give it one with " + prefix + "SCHEMA_FILE or schemaSettings"
+	for _, s := range l.config.Subscriptions {
+		switch from := l.origins[s.Name]; {
+		case hasSchema[s.Topic]:
+		case s.BigqueryConfig.GetUseTopicSchema():
+			l.faults = append(l.faults, from(Fault{"bigquery_config.use_topic_schema", "true", problem}))
+		case s.CloudStorageConfig.GetAvroConfig().GetUseTopicSchema():
+			l.faults = append(l.faults, from(Fault{"cloud_storage_config.avro_config.use_topic_schema", "true", problem}))
+		}
+	}
+}

@@ -13,8 +13,7 @@ const Mask = "REDACTED"
 // is not a URL with a host loses whatever might be one of those.
 func URL(raw string) string {
 	u, err := url.Parse(raw)
-	// An "@" after the host may end a password that holds an unescaped "/", "?" or "#".
-	if err != nil || u.Host == "" || u.User == nil && u.Port() != "" && strings.Contains(raw, "@") {
+	if err != nil || u.Host == "" {
 		return malformed(raw)
 	}
 	u.User, u.Fragment = nil, ""

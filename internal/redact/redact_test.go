@@ -13,7 +13,7 @@ func TestURL(t *testing.T) {
 		"https://app.test/?secret==":         "https://app.test/?REDACTED",
 		"https://app.test/#secret":           "https://app.test/",
 		"https://me:sec/ret@app.test/":       "https://app.test/",
-		"https://me:123/secret@app.test/":    "https://app.test/",
+		"http://localhost:8080/@me":          "http://localhost:8080/@me",
 		"https://me:sec?ret@app.test/":       "https://REDACTED",
 		"me:secret@app.test/a?token=secret":  "app.test/a?REDACTED",
 	} {

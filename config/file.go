@@ -1,0 +1,185 @@
+package config
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/internal/textfile"
+)
+
+// ownPolicies are the fields of a subscription that on source pubsub go under
+// delivery, because beside its name they describe the upstream.
+var ownPolicies = []string{"filter", "messageTransforms", "retryPolicy", "deadLetterPolicy"}
+
+// loadFile adds the resources of the settings file. A document holds the three
+// lists, or as gcloud prints them, one subscription or a list of them.
+func (l *loader) loadFile(file string) {
+	sections := map[string][]node{}
+	for _, document := range l.readDocuments("CONFIG", file) {
+		switch {
+		case document.isList():
+			sections["subscriptions"] = append(sections["subscriptions"], document.items()...)
+		case document.has("name"):
+			sections["subscriptions"] = append(sections["subscriptions"], document)
+		default:
+			for name, section := range document.members([]string{"schemas", "topics", "subscriptions"}) {
+				sections[name] = append(sections[name], section.items()...)
+			}
+		}
+	}
+	for _, n := range sections["schemas"] {
+		l.loadSchema(n)
+	}
+	for _, n := range sections["topics"] {
+		topic := &pubsubpb.Topic{}
+		n.decodeMessage(topic.ProtoReflect())
+		l.addTopic(topic, n.origin)
+	}
+	for _, n := range sections["subscriptions"] {
+		l.loadSubscription(n)
+	}
+}
+
+// besideFile resolves a path that the settings file gives.
+func (l *loader) besideFile(path string) string {
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(l.config.File), path)
+}
+
+func (l *loader) loadSchema(n node) {
+	schema := &pubsubpb.Schema{}
+	file, inFile := n.decodeMessage(schema.ProtoReflect(), "definitionFile")["definitionFile"]
+	if !inFile {
+		l.addSchema(schema, n.origin)
+		return
+	}
+	if schema.Definition != "" {
+		file.faultf("excludes definition; keep one")
+	}
+	path, _ := file.text()
+	definition, err := textfile.Read(l.besideFile(path))
+	if err != nil {
+		file.faultf("%s", unreadable(err))
+	}
+	schema.Definition = string(definition)
+	if schema.Type == pubsubpb.Schema_TYPE_UNSPECIFIED {
+		schema.Type = schemaTypes[strings.ToLower(filepath.Ext(path))]
+	}
+	l.addSchema(schema, func(f Fault) Fault {
+		if f.Setting == "definition" {
+			f.Setting, f.Value = "definition_file", path
+		}
+		return n.origin(f)
+	})
+}
+
+func (l *loader) loadSubscription(n node) {
+	s := Subscription{Subscription: &pubsubpb.Subscription{}, Delivery: l.config.Delivery}
+	delivery, hasDelivery := n.decodeMessage(s.ProtoReflect(), "delivery")["delivery"]
+	if s.Detached {
+		l.faults = append(l.faults, n.origin(Fault{"detached", "true", "a detached subscription gets no messages; remove this field or the subscription"}))
+	}
+	from := n.origin
+	if l.onPubSub() {
+		s.Subscription, s.Upstream = splitUpstream(s.Subscription)
+		from = func(f Fault) Fault {
+			if slices.ContainsFunc(ownPolicies, func(field string) bool { return strings.HasPrefix(camel(f.Setting), field) }) {
+				f.Setting = "delivery." + f.Setting
+			}
+			return n.origin(f)
+		}
+	}
+	if hasDelivery {
+		l.loadDelivery(delivery, &s)
+	}
+	l.addSubscription(s, from)
+}
+
+// splitUpstream parts what Sidepost applies from what Google has applied already.
+func splitUpstream(s *pubsubpb.Subscription) (applied, upstream *pubsubpb.Subscription) {
+	applied = &pubsubpb.Subscription{
+		Name:                  s.Name,
+		EnableMessageOrdering: s.EnableMessageOrdering,
+		PushConfig:            s.PushConfig,
+		BigqueryConfig:        s.BigqueryConfig,
+		CloudStorageConfig:    s.CloudStorageConfig,
+		BigtableConfig:        s.BigtableConfig,
+	}
+	if s.Topic != deletedTopic { // its backlog can still be delivered
+		applied.Topic = s.Topic
+	}
+	s.Name, s.Topic, s.EnableMessageOrdering = "", "", false
+	s.PushConfig, s.BigqueryConfig, s.CloudStorageConfig, s.BigtableConfig = nil, nil, nil, nil
+	if proto.Size(s) == 0 {
+		return applied, nil
+	}
+	return applied, s
+}
+
+// loadDelivery reads a delivery section as if its keys were variables, set on
+// top of the process's.
+func (l *loader) loadDelivery(n node, s *Subscription) {
+	if !HasDestination(s.Subscription) && !l.onPubSub() {
+		n.faultf("has no effect, as the subscription has no destination; remove it")
+		return
+	}
+	names := map[string]string{} // of variables, by key
+	for _, v := range deliveryVariables {
+		names[camel(v.name)] = v.name
+	}
+	merged, given := maps.Clone(l.values), map[string]node{}
+	for key, value := range n.members(append(slices.Sorted(maps.Keys(names)), ownPolicies...)) {
+		name := names[key]
+		switch text, scalar := value.text(); {
+		case name == "" && l.onPubSub():
+			m := s.ProtoReflect()
+			value.decodeField(m, m.Descriptor().Fields().ByJSONName(key))
+		case name == "":
+			value.faultf("goes under delivery only on source pubsub; put it beside the subscription's name")
+		case strings.HasPrefix(name, "PUSH_") && s.GetPushConfig().GetPushEndpoint() == "":
+			value.faultf("has no effect, as the subscription does not push; remove it")
+		case !scalar:
+			value.faultf("must be a single value")
+		case text == "":
+			delete(merged, name)
+		case strings.HasSuffix(name, "_FILE"):
+			merged[name], given[name] = l.besideFile(text), value
+		default:
+			merged[name], given[name] = text, value
+		}
+	}
+	report := func(name, format string, args ...any) {
+		if value, ok := given[name]; ok {
+			value.faultf(format, args...)
+		} else if merged.has(name) {
+			l.report(name, format, args...)
+		} else {
+			l.faults.addf(n.child(camel(name), nil).place(), "", format, args...)
+		}
+	}
+	s.Delivery = Delivery{}
+	if err := decode(merged, &s.Delivery, report); err != nil {
+		n.faultf("%v", err)
+	}
+	s.Delivery.check(l.config.Rules(), report)
+}
+
+// loadTransforms reads what gcloud's --message-transforms-file takes: a list of transforms.
+func (l *loader) loadTransforms(file string) []*pubsubpb.MessageTransform {
+	var transforms []*pubsubpb.MessageTransform
+	for _, document := range l.readDocuments("MESSAGE_TRANSFORMS_FILE", file) {
+		for _, item := range document.items() {
+			transform := &pubsubpb.MessageTransform{}
+			item.decodeMessage(transform.ProtoReflect())
+			transforms = append(transforms, transform)
+		}
+	}
+	return transforms
+}

@@ -1,0 +1,186 @@
+package config
+
+import (
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sidepost/sidepost/internal/netguard"
+	"github.com/sidepost/sidepost/internal/resource"
+)
+
+// checkProcess checks the process's own settings, and fills in the defaults
+// that depend on other variables.
+func (l *loader) checkProcess(others map[string]string) {
+	c := l.config
+	c.PubSubEmulatorHost, c.StorageEmulatorHost = others["PUBSUB_EMULATOR_HOST"], others["STORAGE_EMULATOR_HOST"]
+
+	if c.Source.Kind == "" {
+		l.report("SOURCE", "must be embedded, pubsub, or nats:// URLs separated by commas")
+	}
+	onCloudRun := others["K_SERVICE"] != "" || others["CLOUD_RUN_JOB"] != "" || others["CLOUD_RUN_WORKER_POOL"] != ""
+	if onCloudRun && !l.values.has("SOURCE") {
+		l.report("SOURCE", "must be set on Cloud Run, whose disk does not outlive the instance: pubsub, nats:// URLs, or embedded to accept the loss")
+	}
+	l.checkProject(others["GOOGLE_CLOUD_PROJECT"])
+	l.checkListeners()
+	l.checkSigner()
+
+	if c.Source.Kind == PubSub || c.Source.Kind == JetStream {
+		l.noEffect("only the embedded source keeps messages on disk", "MAX_DISK_BYTES")
+	}
+	if c.BigQueryDir != "" {
+		l.noEffect(prefix+"BIGQUERY_DIR takes the rows", "BIGQUERY_EMULATOR_HOST")
+	}
+	if c.BigQueryEmulatorHost != "" {
+		l.hostOf("BIGQUERY_EMULATOR_HOST", c.BigQueryEmulatorHost)
+	}
+	c.Delivery.check(c.Rules(), l.report)
+}
+
+func (l *loader) checkProject(googleCloudProject string) {
+	c, setting := l.config, prefix+"PROJECT"
+	if c.Project == "" {
+		c.Project, setting = googleCloudProject, "GOOGLE_CLOUD_PROJECT"
+	}
+	if c.Project == "" {
+		if c.Source.Kind != PubSub {
+			c.Project = defaultProject
+		}
+	} else if err := resource.CheckProject(c.Project); err != nil {
+		l.faults.addf(setting, c.Project, "%v", err)
+		c.Project = defaultProject // so that no name repeats the fault
+	}
+}
+
+func (l *loader) checkListeners() {
+	c := l.config
+	guard := func(name, address string) {
+		if host, ok := l.hostOf(name, address); ok && !netguard.IsLoopbackHost(host) && c.APIToken == "" && !c.AllowAnonymous {
+			l.report(name, "is reachable beyond loopback: set %sAPI_TOKEN, or %[1]sALLOW_ANONYMOUS=true to let anyone in", prefix)
+		}
+	}
+	if c.Source.Kind == PubSub {
+		l.noEffect("the API is not served on source pubsub", "API_ADDRESS", "API_MAY_USE_CREDENTIALS")
+		c.APIAddress = ""
+	} else {
+		guard("API_ADDRESS", c.APIAddress)
+	}
+	l.hostOf("HEALTH_ADDRESS", c.HealthAddress)
+	guard("ADMIN_ADDRESS", c.AdminAddress)
+
+	if c.APIToken != "" {
+		l.noEffect(prefix+"API_TOKEN requires every caller to show the token", "ALLOW_ANONYMOUS")
+	}
+	if strings.ContainsFunc(c.APIToken, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		l.report("API_TOKEN", "must be printable ASCII without spaces, to fit in a header")
+	}
+	checkKeyPair("TLS_CERT_FILE", c.TLSCertFile, "TLS_KEY_FILE", c.TLSKeyFile, l.report)
+}
+
+// hostOf checks an address and returns its host.
+func (l *loader) hostOf(name, address string) (string, bool) {
+	host, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		l.report(name, "must be HOST:PORT or :PORT, with a port from 0 to 65535")
+	}
+	return host, err == nil
+}
+
+func (l *loader) checkSigner() {
+	c := l.config
+	if c.OIDCSigner == "" {
+		c.OIDCSigner = SignerLocal
+		if c.Source.Kind == PubSub && c.PubSubEmulatorHost == "" {
+			c.OIDCSigner = SignerGoogle
+		}
+	}
+	if c.OIDCSigner == SignerGoogle {
+		l.noEffect("Google signs the tokens unless "+prefix+"OIDC_SIGNER=local", "OIDC_ISSUER", "OIDC_KEY_FILE")
+	}
+	if c.OIDCIssuer != "" {
+		u, err := url.Parse(c.OIDCIssuer)
+		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.ContainsAny(c.OIDCIssuer, "?#") {
+			l.report("OIDC_ISSUER", "must be an http:// or https:// URL without user, query or fragment")
+		}
+	}
+	checkFile("OIDC_KEY_FILE", c.OIDCKeyFile, l.report)
+}
+
+// checkUnused faults the settings of destinations that nothing declares. It
+// is for source pubsub, where no API can add one later.
+func (l *loader) checkUnused() {
+	unless := func(used func(Subscription) bool, reason string, names ...string) {
+		if !slices.ContainsFunc(l.config.Subscriptions, used) {
+			l.noEffect(reason, names...)
+		}
+	}
+	push := []string{"PUSH_ALLOW_HTTP"}
+	for _, v := range deliveryVariables {
+		if strings.HasPrefix(v.name, "PUSH_") {
+			push = append(push, v.name)
+		}
+	}
+	unless(func(s Subscription) bool { return s.GetPushConfig().GetPushEndpoint() != "" },
+		"no subscription pushes", push...)
+	unless(func(s Subscription) bool { return s.GetPushConfig().GetOidcToken() != nil },
+		"no subscription has a service account for its pushes", "OIDC_SIGNER", "OIDC_ISSUER", "OIDC_KEY_FILE")
+	unless(func(s Subscription) bool { return s.BigqueryConfig != nil },
+		"no subscription exports to BigQuery", "BIGQUERY_DIR", "BIGQUERY_EMULATOR_HOST")
+	unless(func(s Subscription) bool { return s.CloudStorageConfig != nil },
+		"no subscription exports to Cloud Storage", "CLOUD_STORAGE_DIR")
+}
+
+func (d Delivery) check(rules Rules, report reporter) {
+	if d.MaxExtension < time.Second {
+		report("MAX_EXTENSION", "must be at least 1s")
+	} else if d.PushTimeout > d.MaxExtension {
+		report("PUSH_TIMEOUT", "must not exceed the maximum extension, %s; raise %sMAX_EXTENSION too", formatDuration(d.MaxExtension), prefix)
+	}
+	extension := func(name string, value time.Duration) {
+		if value != 0 && !ackDeadlines.contains(value) {
+			report(name, "must be %v", ackDeadlines)
+		}
+	}
+	extension("MIN_DURATION_PER_ACK_EXTENSION", d.MinDurationPerAckExtension)
+	extension("MAX_DURATION_PER_ACK_EXTENSION", d.MaxDurationPerAckExtension)
+	if most := d.MaxDurationPerAckExtension; most >= ackDeadlines.least && d.MinDurationPerAckExtension > most {
+		report("MIN_DURATION_PER_ACK_EXTENSION", "must not exceed the maximum duration per extension, %s", formatDuration(most))
+	}
+	if d.PushReadyURL != "" {
+		if err := rules.checkURL(d.PushReadyURL); err != nil {
+			report("PUSH_READY_URL", "%v", err)
+		}
+	}
+	checkFile("PUSH_CA_FILE", d.PushCAFile, report)
+	checkKeyPair("PUSH_CERT_FILE", d.PushCertFile, "PUSH_KEY_FILE", d.PushKeyFile, report)
+}
+
+func checkKeyPair(certName, cert, keyName, key string, report reporter) {
+	switch {
+	case cert == "" && key != "":
+		report(certName, "is required with a key file")
+	case cert != "" && key == "":
+		report(keyName, "is required with a certificate file")
+	}
+	checkFile(certName, cert, report)
+	checkFile(keyName, key, report)
+}
+
+func checkFile(name, path string, report reporter) {
+	if path == "" {
+		return
+	}
+	if info, err := os.Stat(path); err != nil {
+		report(name, "%s", unreadable(err))
+	} else if info.IsDir() {
+		report(name, "must be a file, not a folder")
+	}
+}

@@ -1,0 +1,274 @@
+package config
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sidepost/sidepost/internal/resource"
+)
+
+// Google's defaults and limits.
+const (
+	defaultAckDeadline     = 10
+	exactlyOnceAckDeadline = 60
+	defaultRetention       = 7 * day
+	defaultExpiration      = 31 * day
+	defaultMinBackoff      = 10 * time.Second
+	defaultMaxBackoff      = 10 * time.Minute
+
+	minDeliveryAttempts = 5
+	maxDeliveryAttempts = 100
+	maxFilterBytes      = 256
+	maxLabels           = 64
+	maxTransforms       = 5
+	maxCodeBytes        = 20 << 10
+	maxSchemaBytes      = 300 << 10
+
+	// What a name reads once the resource it pointed to is deleted.
+	deletedTopic  = "_deleted-topic_"
+	deletedSchema = "_deleted-schema_"
+)
+
+var (
+	ackDeadlines = span{10 * time.Second, 10 * time.Minute}
+	retentions   = span{10 * time.Minute, 31 * day}
+	backoffs     = span{0, 10 * time.Minute}
+
+	labelKey   = regexp.MustCompile(`^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]{0,62}$`)
+	labelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]{0,63}$`)
+	revisionID = regexp.MustCompile(`^[0-9a-f]{8}$`)
+)
+
+// span is a range of durations that includes both ends.
+type span struct{ least, most time.Duration }
+
+func (s span) contains(d time.Duration) bool { return s.least <= d && d <= s.most }
+
+func (s span) String() string {
+	return "from " + formatDuration(s.least) + " to " + formatDuration(s.most)
+}
+
+// Rules are the process's settings that decide what a subscription may be.
+type Rules struct {
+	// AllowHTTP admits plain HTTP endpoints beyond loopback.
+	AllowHTTP bool
+}
+
+// NormalizeSubscription fills in Google's defaults, resets the output-only
+// fields other than Detached, and checks the rest. Names must be full, and are
+// not looked up. The error is a [Faults] that names fields as the API does.
+func (r Rules) NormalizeSubscription(s *pubsubpb.Subscription) error {
+	v := validator{Rules: r}
+	v.subscription(s)
+	return v.err()
+}
+
+// NormalizeTopic is to a topic what [Rules.NormalizeSubscription] is to a subscription.
+func NormalizeTopic(t *pubsubpb.Topic) error {
+	var v validator
+	v.topic(t)
+	return v.err()
+}
+
+// validator gathers the faults of one resource, each under its field's path.
+type validator struct {
+	Rules
+	Faults
+}
+
+func (v *validator) subscription(s *pubsubpb.Subscription) {
+	v.deliveryFields(s)
+	if s.Topic != deletedTopic {
+		v.name("topic", resource.Topic, s.Topic)
+	}
+	if s.AckDeadlineSeconds == 0 {
+		s.AckDeadlineSeconds = defaultAckDeadline
+		if s.EnableExactlyOnceDelivery {
+			s.AckDeadlineSeconds = exactlyOnceAckDeadline
+		}
+	}
+	v.duration("ack_deadline_seconds", &durationpb.Duration{Seconds: int64(s.AckDeadlineSeconds)}, ackDeadlines)
+	if s.MessageRetentionDuration == nil {
+		s.MessageRetentionDuration = durationpb.New(defaultRetention)
+	}
+	least := day
+	if v.duration("message_retention_duration", s.MessageRetentionDuration, retentions) {
+		least = max(day, s.MessageRetentionDuration.AsDuration())
+	}
+	if s.ExpirationPolicy == nil {
+		s.ExpirationPolicy = &pubsubpb.ExpirationPolicy{Ttl: durationpb.New(defaultExpiration)}
+	}
+	if ttl := s.ExpirationPolicy.Ttl; ttl != nil && (!ttl.IsValid() || ttl.AsDuration() < least) {
+		v.addf("expiration_policy.ttl", formatDuration(ttl.AsDuration()), "must be at least 1d and at least the message retention, so %s or more", formatDuration(least))
+	}
+	if s.EnableExactlyOnceDelivery && HasDestination(s) {
+		v.addf("enable_exactly_once_delivery", "true", "is only for pull subscriptions, not push or export")
+	}
+	v.labels(s.Labels)
+	v.unsupported(s, "tags")
+	s.State, s.TopicMessageRetentionDuration, s.AnalyticsHubSubscriptionInfo = pubsubpb.Subscription_ACTIVE, nil, nil
+}
+
+// deliveryFields covers the fields that Sidepost applies on every source.
+func (v *validator) deliveryFields(s *pubsubpb.Subscription) {
+	v.name("name", resource.Subscription, s.Name)
+	v.destination(s)
+	if len(s.Filter) > maxFilterBytes {
+		v.addf("filter", s.Filter, "must be at most %d bytes, not %d", maxFilterBytes, len(s.Filter))
+	}
+	v.transforms(s.MessageTransforms)
+	if s.RetryPolicy != nil {
+		v.retryPolicy(s.RetryPolicy)
+	}
+	if policy := s.DeadLetterPolicy; policy != nil {
+		v.name("dead_letter_policy.dead_letter_topic", resource.Topic, policy.DeadLetterTopic)
+		if policy.DeadLetterTopic == s.Topic {
+			v.addf("dead_letter_policy.dead_letter_topic", s.Topic, "must differ from the subscription's topic, or failed messages would loop")
+		}
+		if policy.MaxDeliveryAttempts == 0 {
+			policy.MaxDeliveryAttempts = minDeliveryAttempts
+		}
+		if n := int(policy.MaxDeliveryAttempts); n < minDeliveryAttempts || n > maxDeliveryAttempts {
+			v.addf("dead_letter_policy.max_delivery_attempts", strconv.Itoa(n), "must be from %d to %d", minDeliveryAttempts, maxDeliveryAttempts)
+		}
+	}
+}
+
+func (v *validator) retryPolicy(policy *pubsubpb.RetryPolicy) {
+	if policy.MinimumBackoff == nil {
+		policy.MinimumBackoff = durationpb.New(defaultMinBackoff)
+	}
+	if policy.MaximumBackoff == nil {
+		policy.MaximumBackoff = durationpb.New(defaultMaxBackoff)
+	}
+	minOK := v.duration("retry_policy.minimum_backoff", policy.MinimumBackoff, backoffs)
+	maxOK := v.duration("retry_policy.maximum_backoff", policy.MaximumBackoff, backoffs)
+	if least, most := policy.MinimumBackoff.AsDuration(), policy.MaximumBackoff.AsDuration(); minOK && maxOK && least > most {
+		v.addf("retry_policy.maximum_backoff", formatDuration(most), "must be at least the minimum, which is %s", formatDuration(least))
+	}
+}
+
+func (v *validator) topic(t *pubsubpb.Topic) {
+	v.name("name", resource.Topic, t.Name)
+	if t.MessageRetentionDuration != nil {
+		v.duration("message_retention_duration", t.MessageRetentionDuration, retentions)
+	}
+	if settings := t.SchemaSettings; settings != nil {
+		if settings.Schema != deletedSchema {
+			v.name("schema_settings.schema", resource.Schema, settings.Schema)
+		}
+		switch settings.Encoding {
+		case pubsubpb.Encoding_JSON, pubsubpb.Encoding_BINARY:
+		case pubsubpb.Encoding_ENCODING_UNSPECIFIED:
+			settings.Encoding = pubsubpb.Encoding_JSON
+		default:
+			v.addf("schema_settings.encoding", settings.Encoding.String(), "must be JSON or BINARY")
+		}
+		v.revision("schema_settings.first_revision_id", settings.FirstRevisionId)
+		v.revision("schema_settings.last_revision_id", settings.LastRevisionId)
+	}
+	v.transforms(t.MessageTransforms)
+	v.labels(t.Labels)
+	v.unsupported(t, "kms_key_name", "message_storage_policy", "ingestion_data_source_settings", "tags")
+	t.State, t.SatisfiesPzs = pubsubpb.Topic_STATE_UNSPECIFIED, false
+}
+
+func (v *validator) schema(s *pubsubpb.Schema) {
+	v.name("name", resource.Schema, s.Name)
+	if s.Definition == "" && s.Configuration == nil {
+		v.addf("definition", "", "must not be empty")
+	}
+	if len(s.Definition) > maxSchemaBytes {
+		v.addf("definition", "", "must be at most %d bytes, not %d", maxSchemaBytes, len(s.Definition))
+	}
+	if s.Type != pubsubpb.Schema_AVRO && s.Type != pubsubpb.Schema_PROTOCOL_BUFFER {
+		v.addf("type", "", "must be AVRO or PROTOCOL_BUFFER")
+	}
+	v.revision("revision_id", s.RevisionId)
+}
+
+func (v *validator) transforms(transforms []*pubsubpb.MessageTransform) {
+	if len(transforms) > maxTransforms {
+		v.addf("message_transforms", "", "must hold at most %d transforms, not %d", maxTransforms, len(transforms))
+		return
+	}
+	functions := map[string]bool{}
+	for i, transform := range transforms {
+		path := "message_transforms[" + strconv.Itoa(i) + "]"
+		switch kind := transform.GetTransform().(type) {
+		case *pubsubpb.MessageTransform_JavascriptUdf:
+			name := kind.JavascriptUdf.GetFunctionName()
+			if name == "" || functions[name] {
+				v.addf(path+".javascript_udf.function_name", name, "is required, and must differ from the other transforms'")
+			}
+			functions[name] = true
+			if size := len(kind.JavascriptUdf.GetCode()); size == 0 || size > maxCodeBytes {
+				v.addf(path+".javascript_udf.code", "", "must be 1 to %d bytes, not %d", maxCodeBytes, size)
+			}
+		case *pubsubpb.MessageTransform_Compression:
+			if a := kind.Compression.GetCompressionAlgorithm(); a != pubsubpb.Compression_ZLIB && a != pubsubpb.Compression_ZSTD {
+				v.addf(path+".compression.compression_algorithm", "", "must be ZLIB or ZSTD")
+			}
+			if m := kind.Compression.GetCompressionMode(); m != pubsubpb.Compression_COMPRESS && m != pubsubpb.Compression_DECOMPRESS {
+				v.addf(path+".compression.compression_mode", "", "must be COMPRESS or DECOMPRESS")
+			}
+		case *pubsubpb.MessageTransform_AiInference:
+			v.addf(path+".ai_inference", "", notSupported)
+		default:
+			v.addf(path, "", "must hold a JavaScript function or a compression")
+		}
+	}
+}
+
+func (v *validator) labels(labels map[string]string) {
+	if len(labels) > maxLabels {
+		v.addf("labels", "", "must hold at most %d labels, not %d", maxLabels, len(labels))
+		return
+	}
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if !labelKey.MatchString(key) || !labelValue.MatchString(labels[key]) {
+			v.addf("labels", key+"="+labels[key], "keys and values must be up to 63 lower-case letters, digits, _ or -, and a key must start with a letter")
+		}
+	}
+}
+
+func (v *validator) name(path string, kind resource.Kind, name string) {
+	if name == "" {
+		v.addf(path, "", "is required")
+	} else if err := resource.Check(kind, name); err != nil {
+		v.addf(path, name, "%v", err)
+	}
+}
+
+func (v *validator) revision(path, id string) {
+	if id != "" && !revisionID.MatchString(id) {
+		v.addf(path, id, "must be a revision ID of 8 hexadecimal digits")
+	}
+}
+
+func (v *validator) duration(path string, d *durationpb.Duration, allowed span) bool {
+	ok := d.IsValid() && allowed.contains(d.AsDuration())
+	if !ok {
+		v.addf(path, formatDuration(d.AsDuration()), "must be %v", allowed)
+	}
+	return ok
+}
+
+const notSupported = "is not supported by Sidepost; remove it"
+
+func (v *validator) unsupported(m proto.Message, names ...protoreflect.Name) {
+	message := m.ProtoReflect()
+	for _, name := range names {
+		if message.Has(message.Descriptor().Fields().ByName(name)) {
+			v.addf(string(name), "", notSupported)
+		}
+	}
+}
