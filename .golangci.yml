@@ -20,6 +20,9 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    gocritic:
+      disabled-checks:
+        - appendAssign # Appending to a reused buffer looks the same as the mistake.
     nolintlint:
       require-explanation: true
       require-specific: true
