@@ -1,0 +1,75 @@
+package pubsub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+// passing reports whether the same request may succeed if it is made again.
+func passing(err error) bool {
+	switch status.Code(err) {
+	case codes.Unavailable, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Aborted,
+		codes.Internal, codes.Unknown, codes.Canceled:
+		return true
+	default:
+		return false
+	}
+}
+
+// persist repeats try while its fault is passing and ctx lasts.
+func persist(ctx context.Context, try func() error) error {
+	for failures := 1; ; failures++ {
+		if err := try(); !passing(err) || backoff.Reconnect.Wait(ctx, failures) != nil {
+			return err
+		}
+	}
+}
+
+// An action is something done to a resource, with the remedies for its faults.
+type action struct {
+	verb     string
+	remedies map[codes.Code]string
+}
+
+const checkCredentials = "check the Application Default Credentials"
+
+var (
+	subscriberRemedies = map[codes.Code]string{
+		codes.NotFound:           "create the subscription, or correct its name and project",
+		codes.PermissionDenied:   "grant roles/pubsub.subscriber on the subscription",
+		codes.Unauthenticated:    checkCredentials,
+		codes.FailedPrecondition: "a push, export or detached subscription cannot be pulled, so use one of the pull kind",
+	}
+	pulling    = action{"pull from", subscriberRemedies}
+	settling   = action{"settle messages of", subscriberRemedies}
+	publishing = action{"publish dead letters to", map[codes.Code]string{
+		codes.NotFound:         "create the topic, or correct its name and project",
+		codes.PermissionDenied: "grant roles/pubsub.publisher on the topic",
+		codes.Unauthenticated:  checkCredentials,
+	}}
+)
+
+// failed words a gRPC error for an operator.
+func (a action) failed(resource string, err error) *proxy.Outage {
+	answer := status.Convert(err)
+	text := fmt.Sprintf("%s %s: %s: %.500s", a.verb, resource, answer.Code(), answer.Message())
+	if remedy, ok := a.remedies[answer.Code()]; ok {
+		text += "; " + remedy
+	}
+	state := proxy.StateUnavailable
+	switch answer.Code() {
+	case codes.NotFound:
+		state = proxy.StateNotFound
+	case codes.PermissionDenied, codes.Unauthenticated:
+		state = proxy.StatePermissionDenied
+	default:
+	}
+	return &proxy.Outage{State: state, Err: errors.New(text)}
+}

@@ -1,0 +1,180 @@
+// Package pubsub leases messages from Google Pub/Sub, or from anything that
+// speaks its API, over StreamingPull. It needs only the subscriber role.
+//
+// A goroutine per stream decodes responses into a small inbox, which Receive
+// empties. Acks and extensions are unary calls. One mutex guards all state;
+// methods expect it to be held unless they are exported, are the body of a
+// goroutine or say otherwise, and it is never held across a call to the broker.
+package pubsub
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/sidepost/sidepost/proxy"
+)
+
+const (
+	defaultLease = 30 * time.Second
+	// The range of a stream's ack deadline.
+	minLease = 10 * time.Second
+	maxLease = 600 * time.Second
+
+	upkeepInterval = time.Second
+	closeTimeout   = time.Second
+)
+
+// ErrClosed is returned by Receive after Close.
+var ErrClosed = errors.New("the Pub/Sub source is closed")
+
+// Options say what to pull, and how.
+type Options struct {
+	// Subscription is the full resource name.
+	Subscription string
+	// Ordered keeps each ordering key in order even if the broker does not say
+	// that the subscription is ordered.
+	Ordered bool
+	// MinExtension and MaxExtension bound each extension of a lease. Zero is unset.
+	MinExtension, MaxExtension time.Duration
+}
+
+// A Source is a [proxy.Source] for one subscription.
+type Source struct {
+	conn     grpc.ClientConnInterface
+	opts     Options
+	lease    time.Duration
+	clientID string
+
+	// What the broker says of the subscription.
+	ordered, exactlyOnce atomic.Bool
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	replan  signal // for manage
+	arrived signal // for Receive
+	bounce  signal // for keepInbox
+
+	topics topicChecks
+
+	mu     sync.Mutex
+	room   sync.Cond // in the inbox, for the streams
+	flow   flow
+	health health
+	inbox  inbox
+	keys   keys
+}
+
+var _ proxy.Source = (*Source)(nil)
+
+// New returns a source that starts to pull at its first Receive.
+func New(conn grpc.ClientConnInterface, opts Options) *Source {
+	s := &Source{
+		conn: conn, opts: opts, clientID: rand.Text(),
+		lease:  max(opts.clamp(defaultLease), minLease),
+		replan: newSignal(), arrived: newSignal(), bounce: newSignal(),
+		flow: flow{streams: map[uint64]*stream{}},
+		keys: keys{leased: map[string][]leased{}, barriers: map[string]*barrier{}},
+	}
+	s.room.L = &s.mu
+	s.ordered.Store(opts.Ordered)
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.workers.Go(s.manage)
+	s.workers.Go(s.keepInbox)
+	return s
+}
+
+// clamp brings the length of a lease within the settings.
+func (o Options) clamp(d time.Duration) time.Duration {
+	return min(max(d, o.MinExtension), cmp.Or(o.MaxExtension, maxLease), maxLease)
+}
+
+// Traits implements [proxy.Source].
+func (s *Source) Traits() proxy.Traits {
+	return proxy.Traits{Lease: s.lease, WithholdsKeys: true, SettleDelay: 10 * time.Millisecond}
+}
+
+// Receive implements [proxy.Source].
+func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ctx.Err() == nil {
+		if s.ctx.Err() != nil {
+			return nil, ErrClosed
+		}
+		if !s.flow.wanted {
+			s.flow.wanted = true
+			s.replan.send()
+		}
+		if changed, err := s.health.news(); changed {
+			return nil, err
+		}
+		if deliveries := s.take(); len(deliveries) > 0 {
+			return deliveries, nil
+		}
+		s.await(ctx)
+	}
+	return s.stop(), ctx.Err()
+}
+
+// await lets go of the lock until Receive has something to look at.
+func (s *Source) await(ctx context.Context) {
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	select {
+	case <-s.arrived:
+	case <-ctx.Done():
+	}
+}
+
+// stop reads every stream to its end, and hands out all that has arrived. It
+// lets go of the lock meanwhile.
+func (s *Source) stop() []proxy.Delivery {
+	s.flow.wanted = false
+	s.retireAll()
+	for s.flow.count().retiring > 0 {
+		s.await(context.Background())
+	}
+	return s.takeAll()
+}
+
+// Close ends the streams and hands back what Receive never returned. Apart from
+// that it settles nothing, and it leaves the connection open.
+func (s *Source) Close() error {
+	s.mu.Lock()
+	s.cancel()
+	s.retireAll()
+	s.mu.Unlock()
+	s.arrived.send()
+	s.workers.Wait()
+
+	s.mu.Lock()
+	unwanted := s.inbox.takeBounced()
+	for _, d := range s.takeAll() {
+		unwanted = append(unwanted, d.Lease)
+	}
+	s.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	_, err := s.send(ctx, proxy.Release, 0, unwanted)
+	return err
+}
+
+// A signal wakes one waiter, now or when it next waits.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
