@@ -135,7 +135,7 @@ func (s *Source) manage() {
 		s.retireStalled(now)
 		if pause := s.health.retryAt.Sub(now); pause > 0 {
 			wait = min(wait, pause)
-		} else if s.flow.wanted && s.ctx.Err() == nil {
+		} else if s.flow.wanted {
 			s.plan(now)
 		}
 		s.mu.Unlock()

@@ -28,7 +28,9 @@ type health struct {
 
 // fail notes that a stream ended with cause, having worked or not.
 func (h *health) fail(outage *proxy.Outage, cause error, worked bool) {
-	h.failures++
+	if !worked || h.failures == 0 { // streams that are dropped together are one failure
+		h.failures++
+	}
 	h.retryAt = time.Now().Add(backoff.Reconnect.Delay(h.failures))
 	outlivedToken := worked && status.Code(cause) == codes.Unauthenticated
 	if h.failures > quietFailures || !passing(cause) && !outlivedToken {

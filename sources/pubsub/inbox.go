@@ -114,7 +114,7 @@ func (s *Source) evict(unwanted map[string]bool) (evicted []proxy.Lease) {
 func (s *Source) vacate(size proxy.Limits) {
 	wasFull := s.inbox.full()
 	if s.inbox.size = s.inbox.size.Minus(size); wasFull && !s.inbox.full() {
-		s.room.Broadcast()
+		s.changed.Broadcast()
 		s.replan.send()
 	}
 }

@@ -64,12 +64,13 @@ type Source struct {
 
 	topics topicChecks
 
-	mu     sync.Mutex
-	room   sync.Cond // in the inbox, for the streams
-	flow   flow
-	health health
-	inbox  inbox
-	keys   keys
+	mu      sync.Mutex
+	changed sync.Cond // the inbox has room again, or a stream's state has changed
+	closed  bool
+	flow    flow
+	health  health
+	inbox   inbox
+	keys    keys
 }
 
 var _ proxy.Source = (*Source)(nil)
@@ -83,7 +84,7 @@ func New(conn grpc.ClientConnInterface, opts Options) *Source {
 		flow: flow{streams: map[uint64]*stream{}},
 		keys: keys{leased: map[string][]leased{}, barriers: map[string]*barrier{}},
 	}
-	s.room.L = &s.mu
+	s.changed.L = &s.mu
 	s.ordered.Store(opts.Ordered)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.workers.Go(s.manage)
@@ -106,7 +107,7 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for ctx.Err() == nil {
-		if s.ctx.Err() != nil {
+		if s.closed {
 			return nil, ErrClosed
 		}
 		if !s.flow.wanted {
@@ -140,7 +141,7 @@ func (s *Source) stop() []proxy.Delivery {
 	s.flow.wanted = false
 	s.retireAll()
 	for s.flow.count().retiring > 0 {
-		s.await(context.Background())
+		s.changed.Wait()
 	}
 	return s.takeAll()
 }
@@ -149,18 +150,17 @@ func (s *Source) stop() []proxy.Delivery {
 // that it settles nothing, and it leaves the connection open.
 func (s *Source) Close() error {
 	s.mu.Lock()
-	s.cancel()
-	s.retireAll()
+	s.closed = true
+	left := s.stop()
+	unwanted := s.inbox.takeBounced()
 	s.mu.Unlock()
+	s.cancel()
 	s.arrived.send()
 	s.workers.Wait()
 
-	s.mu.Lock()
-	unwanted := s.inbox.takeBounced()
-	for _, d := range s.takeAll() {
+	for _, d := range left {
 		unwanted = append(unwanted, d.Lease)
 	}
-	s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	_, err := s.send(ctx, proxy.Release, 0, unwanted)

@@ -78,6 +78,7 @@ func (s *Source) open(grant proxy.Limits, now time.Time) {
 		}
 		st.state = ended
 		f.forgetIfSettled(st)
+		s.changed.Broadcast()
 		s.replan.send()
 		s.arrived.send()
 	})
@@ -91,7 +92,7 @@ func (s *Source) retire(st *stream) {
 	}
 	st.state = retiring
 	close(st.retired)
-	s.room.Broadcast()
+	s.changed.Broadcast()
 	if !st.started {
 		st.cancel(nil)
 	}
@@ -146,7 +147,7 @@ func (s *Source) accept(st *stream, deliveries []proxy.Delivery, size int) {
 	if s.inbox.full() {
 		st.blockedAt = time.Now()
 		for s.inbox.full() && st.state == open {
-			s.room.Wait()
+			s.changed.Wait()
 		}
 		st.blockedFor += time.Since(st.blockedAt)
 		st.blockedAt = time.Time{}
