@@ -1,0 +1,160 @@
+package main
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sidepost/sidepost/internal/wire"
+)
+
+const (
+	ackIDLength = 200 // as long as Google's
+
+	maxResponseMessages = 1000
+	maxResponseBytes    = 1 << 20
+)
+
+// backlog leases numbered copies of one message. A lease ends only with an ack
+// or a nack: a program that forgets a message stalls its run.
+type backlog struct {
+	ledger *ledger
+	// encoded is message 0 as a field of a StreamingPullResponse, and stamps
+	// are where its ack ID, message ID and payload hold its number.
+	encoded []byte
+	stamps  []int
+	size    int64 // of a message, for flow control
+
+	mu      sync.Mutex
+	started time.Time // when the first stream opened
+	next    int       // the first message never leased
+	nacked  []int
+	holders []*stream // by message; nil unless it is leased
+	streams []*stream
+}
+
+// stream is the flow control of one StreamingPull.
+type stream struct {
+	room int64         // in messages, as all are the same size; guarded by backlog.mu
+	wake chan struct{} // signalled when lease may have more to give
+}
+
+func newBacklog(l *ledger) (*backlog, error) {
+	zero := strings.Repeat("0", numberWidth)
+	ackID := zero + strings.Repeat("UAYWLF1GSFE3GQhoUQ5PXiM_", ackIDLength)[:ackIDLength-numberWidth]
+	const idHead = "17000000"
+	message := &pubsubpb.PubsubMessage{
+		Data:        l.order,
+		Attributes:  map[string]string{"region": "europe", "type": "order.created"},
+		MessageId:   idHead + zero,
+		PublishTime: timestamppb.New(time.Now().Truncate(time.Millisecond)),
+	}
+	encoded, err := proto.Marshal(&pubsubpb.StreamingPullResponse{ReceivedMessages: []*pubsubpb.ReceivedMessage{{AckId: ackID, Message: message}}})
+	if err != nil {
+		return nil, err
+	}
+	return &backlog{
+		ledger:  l,
+		encoded: encoded,
+		stamps: []int{
+			bytes.Index(encoded, []byte(ackID)),
+			bytes.Index(encoded, []byte(message.MessageId)) + len(idHead),
+			bytes.Index(encoded, l.order) + len(orderHead),
+		},
+		size:    int64(proto.Size(message)),
+		holders: make([]*stream, len(l.arrived)),
+	}, nil
+}
+
+// open adds a stream. As at Google, it is full once it holds a limit or more.
+func (b *backlog) open(maxMessages, maxBytes int64) *stream {
+	s := &stream{room: math.MaxInt64, wake: make(chan struct{}, 1)}
+	if maxMessages > 0 {
+		s.room = maxMessages
+	}
+	if maxBytes > 0 {
+		s.room = min(s.room, (maxBytes-1)/b.size+1)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.started.IsZero() {
+		b.started = time.Now()
+	}
+	b.streams = append(b.streams, s)
+	return s
+}
+
+// close removes a stream. Its leases outlive it.
+func (b *backlog) close(s *stream) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.streams = slices.DeleteFunc(b.streams, func(other *stream) bool { return other == s })
+}
+
+func (b *backlog) elapsed() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return time.Since(b.started)
+}
+
+// lease returns a response with what s has room for, or nil.
+func (b *backlog) lease(s *stream) wire.Raw {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	waiting := len(b.nacked) + len(b.holders) - b.next
+	count := int(min(s.room, int64(min(waiting, maxResponseMessages, max(1, maxResponseBytes/len(b.encoded))))))
+	if count == 0 {
+		return nil
+	}
+	s.room -= int64(count)
+	response := bytes.Repeat(b.encoded, count)
+	for message := range slices.Chunk(response, len(b.encoded)) {
+		n := b.next
+		if len(b.nacked) > 0 {
+			n, b.nacked = b.nacked[0], b.nacked[1:]
+		} else {
+			b.next++
+		}
+		b.holders[n] = s
+		for _, offset := range b.stamps {
+			stampNumber(message[offset:], n)
+		}
+	}
+	return response
+}
+
+// settle acks or nacks the messages with these ack IDs, and ignores any not leased.
+func (b *backlog) settle(ackIDs [][]byte, ack bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, id := range ackIDs {
+		n, ok := readNumber(id)
+		if !ok || n >= len(b.holders) || b.holders[n] == nil {
+			continue
+		}
+		b.holders[n].room++
+		b.holders[n] = nil
+		if ack {
+			b.ledger.ack(n)
+		} else {
+			b.nacked = append(b.nacked, n)
+		}
+	}
+	for _, s := range b.streams {
+		signalOnce(s.wake)
+	}
+}
+
+func signalOnce(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+)
+
+// ledger checks a run: every message must arrive intact before it is acked.
+type ledger struct {
+	order      order
+	arrived    []atomic.Bool
+	unacked    atomic.Int64
+	duplicates atomic.Int64
+	// verdict gets nil once all are acked, or else the first violation.
+	verdict chan error
+}
+
+func newLedger(o order, count int) *ledger {
+	l := &ledger{order: o, arrived: make([]atomic.Bool, count), verdict: make(chan error, 1)}
+	l.unacked.Store(int64(count))
+	return l
+}
+
+func (l *ledger) arrive(payload []byte) {
+	if n, ok := l.order.numberOf(payload); !ok || n >= len(l.arrived) {
+		l.end(errors.New("the destination got a payload that was never published"))
+	} else if l.arrived[n].Swap(true) {
+		l.duplicates.Add(1)
+	}
+}
+
+// ack is called once for each message.
+func (l *ledger) ack(n int) {
+	if !l.arrived[n].Load() {
+		l.end(fmt.Errorf("message %d was acked before it reached the destination", n))
+	}
+	if l.unacked.Add(-1) == 0 {
+		l.end(nil)
+	}
+}
+
+// end gives the verdict, unless one has been given.
+func (l *ledger) end(err error) {
+	select {
+	case l.verdict <- err:
+	default:
+	}
+}

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/sidepost/sidepost/internal/resource"
+)
+
+const (
+	module       = "github.com/sidepost/sidepost"
+	subscription = "projects/bench/subscriptions/orders"
+)
+
+// program is Sidepost or one of its peers.
+type program struct {
+	name, path string
+	pkg        string // to build it from, unless the path is given
+	// configure adds what makes the command do a job.
+	configure func(cmd *exec.Cmd, j job) error
+}
+
+func (p program) isPeer() bool { return p.name != "sidepost" }
+
+// preparePrograms returns the chosen programs, having built the project's own into dir.
+func preparePrograms(ctx context.Context, o *options, dir string) ([]program, error) {
+	all := []program{
+		{name: "sidepost", pkg: module + "/cmd/sidepost", configure: configureSidepost},
+		{name: "forwarder", pkg: module + "/bench/forwarder", configure: configureForwarder},
+	}
+	if o.bento != "" {
+		path, err := filepath.Abs(o.bento) // a program runs in a folder of its own
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, program{name: "bento", path: path, configure: configureBento})
+	}
+	var chosen []program
+	for _, p := range all {
+		if !o.programs.MatchString(p.name) {
+			continue
+		}
+		if p.pkg != "" {
+			p.path = filepath.Join(dir, p.name)
+			build := exec.CommandContext(ctx, "go", "build", "-o", p.path, p.pkg)
+			build.Env = append(os.Environ(), "CGO_ENABLED=0")
+			if output, err := build.CombinedOutput(); err != nil {
+				return nil, fmt.Errorf("build %s: %w\n%s", p.name, err, output)
+			}
+		}
+		chosen = append(chosen, p)
+	}
+	if len(chosen) == 0 {
+		return nil, errors.New("-programs matches no program; bento needs -bento")
+	}
+	return chosen, nil
+}
+
+func configureSidepost(cmd *exec.Cmd, j job) error {
+	cmd.Env = append(cmd.Env,
+		"SIDEPOST_SOURCE=pubsub",
+		"SIDEPOST_PROJECT="+resource.Project(subscription),
+		"SIDEPOST_SUBSCRIPTION="+resource.ID(subscription),
+		"SIDEPOST_HEALTH_ADDRESS="+anyPort,
+		"SIDEPOST_ADMIN_ADDRESS="+anyPort,
+	)
+	cmd.Env = append(cmd.Env, j.sidepostEnv...)
+	return nil
+}
+
+func configureForwarder(cmd *exec.Cmd, j job) error {
+	cmd.Args = append(append(cmd.Args, subscription), j.forwarderArgs...)
+	return nil
+}
+
+const bentoInput = `
+logger:
+  level: WARN
+http:
+  enabled: false
+input:
+  gcp_pubsub:
+    project: %s
+    subscription: %s
+    max_outstanding_messages: %d
+`
+
+func configureBento(cmd *exec.Cmd, j job) error {
+	settings := fmt.Sprintf(bentoInput, resource.Project(subscription), resource.ID(subscription), j.bentoOutstanding) + j.bentoOutput
+	path := filepath.Join(cmd.Dir, "bento.yaml")
+	cmd.Args = append(cmd.Args, "-c", path)
+	return os.WriteFile(path, []byte(settings), 0o600)
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+)
+
+const (
+	anyPort = "127.0.0.1:0"
+	// stallLimit is how long a program may go without acking anything.
+	stallLimit = 90 * time.Second
+)
+
+// trial is one program draining one backlog.
+type trial struct {
+	scenario scenario
+	program  program
+	order    order
+	count    int
+	cores    cores
+	dir      string
+}
+
+type result struct {
+	rate       float64 // messages per second, from the first stream to the last ack
+	cpu        float64 // microseconds per message, user and system, start-up included
+	peak       float64 // MiB resident
+	duplicates int64
+}
+
+func (t trial) run(ctx context.Context) (result, error) {
+	l := newLedger(t.order, t.count)
+	b, err := newBacklog(l)
+	if err != nil {
+		return result{}, err
+	}
+
+	var servers sync.WaitGroup
+	defer servers.Wait()
+	var listen net.ListenConfig
+	source, err := listen.Listen(ctx, "tcp", anyPort)
+	if err != nil {
+		return result{}, err
+	}
+	server := newServer(b)
+	defer server.Stop()
+	servers.Go(func() { l.end(errors.Join(errors.New("the Pub/Sub server stopped"), server.Serve(source))) })
+	destination, err := listen.Listen(ctx, "tcp", anyPort)
+	if err != nil {
+		return result{}, err
+	}
+	defer destination.Close()
+	servers.Go(func() { l.end(errors.Join(errors.New("the destination stopped"), t.scenario.serve(destination, l))) })
+	// Google's clients look for a metadata server; this keeps them on loopback.
+	metadata := httptest.NewServer(http.NotFoundHandler())
+	defer metadata.Close()
+
+	cmd := exec.CommandContext(ctx, t.program.path)
+	if cmd.Dir, err = os.MkdirTemp(t.dir, "run-"); err != nil {
+		return result{}, err
+	}
+	// Nothing is inherited, so no credential, proxy or tuning reaches the program.
+	cmd.Env = []string{"HOME=" + cmd.Dir, "PUBSUB_EMULATOR_HOST=" + source.Addr().String(), "GCE_METADATA_HOST=" + metadata.Listener.Addr().String()}
+	if err := t.program.configure(cmd, t.scenario.job(destination.Addr().String())); err != nil {
+		return result{}, err
+	}
+	return t.measure(cmd, b)
+}
+
+func (t trial) measure(cmd *exec.Cmd, b *backlog) (result, error) {
+	var output head
+	cmd.Stdout, cmd.Stderr = &output, &output
+	if err := t.cores.start(cmd); err != nil {
+		return result{}, err
+	}
+	var process sync.WaitGroup
+	process.Go(func() { b.ledger.end(errors.Join(errors.New("it exited early"), cmd.Wait())) })
+
+	err := awaitVerdict(b.ledger)
+	elapsed := b.elapsed()
+	var peak int64
+	if err == nil {
+		peak, err = peakMemory(cmd.Process.Pid)
+	}
+	_ = cmd.Process.Kill() // fails only if it has exited, which the verdict says
+	process.Wait()
+	if err != nil {
+		return result{}, fmt.Errorf("%w\n%s", err, output)
+	}
+	cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	return result{
+		rate:       float64(t.count) / elapsed.Seconds(),
+		cpu:        float64(cpu.Microseconds()) / float64(t.count),
+		peak:       float64(peak) / (1 << 20),
+		duplicates: b.ledger.duplicates.Load(),
+	}, nil
+}
+
+func awaitVerdict(l *ledger) error {
+	for {
+		before := l.unacked.Load()
+		select {
+		case err := <-l.verdict:
+			return err
+		case <-time.After(stallLimit):
+			if l.unacked.Load() == before {
+				return fmt.Errorf("no ack for %v, with %d messages left", stallLimit, before)
+			}
+		}
+	}
+}
+
+// head keeps the start of a program's output, to explain a failed run.
+type head []byte
+
+func (h *head) Write(p []byte) (int, error) {
+	const limit = 4096
+	*h = append(*h, p[:min(len(p), limit-len(*h))]...)
+	return len(p), nil
+}
