@@ -20,7 +20,11 @@ const (
 type inbox struct {
 	parcels []*parcel
 	size    proxy.Limits
-	bounced []proxy.Lease // to be handed back
+
+	// What a barrier turned back waits while a Settle is handing messages back.
+	// If it reached the broker first, its redelivery would overtake theirs.
+	bounced     []proxy.Lease
+	handingBack int
 }
 
 // A parcel is what is left of one response. It is never empty.
@@ -35,6 +39,9 @@ func (in *inbox) full() bool {
 }
 
 func (in *inbox) takeBounced() []proxy.Lease {
+	if in.handingBack > 0 {
+		return nil
+	}
 	leases := in.bounced
 	in.bounced = nil
 	return leases

@@ -28,9 +28,9 @@ type fingerprint uint64
 
 var fingerprintSeed = maphash.MakeSeed()
 
-// A barrier turns a key's messages back until one returns that was handed
-// back, which only a redelivery can bring. That need not be the first of them:
-// another replica or a dead-letter topic may have taken it.
+// A barrier turns a key's messages back until a redelivery begins: with the
+// message that was handed back or, if another replica or a dead-letter topic
+// has taken that, with one that the barrier itself turned back.
 type barrier struct {
 	returned map[fingerprint]bool
 	raised   time.Time
@@ -85,11 +85,10 @@ func (k *keys) handBack(leases []proxy.Lease) map[string]bool {
 		if at < 0 {
 			continue
 		}
-		b := &barrier{map[fingerprint]bool{all[at].message: true}, time.Now()}
 		for _, l := range all[at+1:] {
-			b.returned[l.message], later[l.ackID] = true, true
+			later[l.ackID] = true
 		}
-		k.barriers[strings.Clone(leases[i].Key)] = b
+		k.barriers[strings.Clone(leases[i].Key)] = &barrier{map[fingerprint]bool{all[at].message: true}, time.Now()}
 		k.set(leases[i].Key, all[:at])
 	}
 	return later

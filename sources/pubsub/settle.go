@@ -41,19 +41,7 @@ func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 	if op == proxy.Extend {
 		return s.send(ctx, op, d, leases)
 	}
-	// This comes first, as the redelivery may arrive before the call returns.
-	var later []proxy.Lease
-	if s.ordered.Load() {
-		s.mu.Lock()
-		if op == proxy.Ack {
-			s.keys.ack(leases)
-		} else {
-			later = s.evict(s.keys.handBack(leases))
-		}
-		s.mu.Unlock()
-	}
-	lost, err := s.send(ctx, op, 0, leases)
-	_, _ = s.send(ctx, proxy.Release, 0, later) // at worst their leases run out
+	lost, err := s.finish(ctx, op, leases)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -61,10 +49,36 @@ func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 		s.flow.out = s.flow.out.Minus(leases[i].Limits)
 	}
 	s.discharge(leases)
-	s.discharge(later)
 	if len(s.inbox.parcels) > 0 {
 		s.arrived.send()
 	}
+	return lost, err
+}
+
+// finish acks or hands back leases, keeping their keys in order. It takes the lock.
+func (s *Source) finish(ctx context.Context, op proxy.Op, leases []proxy.Lease) ([]proxy.Lease, error) {
+	if !s.ordered.Load() {
+		return s.send(ctx, op, 0, leases)
+	}
+	s.mu.Lock()
+	if op == proxy.Ack {
+		s.keys.ack(leases)
+		s.mu.Unlock()
+		return s.send(ctx, op, 0, leases)
+	}
+	// The barriers go up first, as the redelivery may arrive before the call returns.
+	later := s.evict(s.keys.handBack(leases))
+	s.inbox.handingBack++
+	s.mu.Unlock()
+
+	lost, err := s.send(ctx, op, 0, leases)
+	_, _ = s.send(ctx, op, 0, later) // at worst their leases run out
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.discharge(later)
+	s.inbox.handingBack--
+	s.bounce.send()
 	return lost, err
 }
 
