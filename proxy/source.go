@@ -51,6 +51,9 @@ type Traits struct {
 	// delay and counts its attempts. Otherwise Retry is never used: the message
 	// waits in the proxy, under its lease.
 	DelaysRetries bool
+	// WithholdsKeys is set if the broker sends no more of an ordering key until
+	// what it sent is settled, so that a batch would wait for it in vain.
+	WithholdsKeys bool
 	// SettleDelay is how long an ack may wait for others to share its request.
 	SettleDelay time.Duration
 }
@@ -59,6 +62,21 @@ type Traits struct {
 type Limits struct {
 	Messages int
 	Bytes    int
+}
+
+// Plus returns the sum of l and other.
+func (l Limits) Plus(other Limits) Limits {
+	return Limits{l.Messages + other.Messages, l.Bytes + other.Bytes}
+}
+
+// Minus returns l less other.
+func (l Limits) Minus(other Limits) Limits {
+	return Limits{l.Messages - other.Messages, l.Bytes - other.Bytes}
+}
+
+// Reaches reports whether l is at or over limit in either field.
+func (l Limits) Reaches(limit Limits) bool {
+	return l.Messages >= limit.Messages || l.Bytes >= limit.Bytes
 }
 
 // A Delivery is a message with the lease that settles it. The message's
@@ -88,8 +106,7 @@ func (l *Lease) join(next Lease) bool {
 	if l.Index+uint64(l.Messages) != next.Index || l.ID != next.ID || l.Key != next.Key {
 		return false
 	}
-	l.Messages += next.Messages
-	l.Bytes += next.Bytes
+	l.Limits = l.Plus(next.Limits)
 	return true
 }
 

@@ -5,6 +5,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 )
 
 // Push is Pub/Sub's push backoff, the least that a failed delivery waits.
@@ -43,4 +45,9 @@ func (p Policy) Wait(ctx context.Context, failures int) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// FromRetryPolicy returns a subscription's retry policy, which may be nil.
+func FromRetryPolicy(p *pubsubpb.RetryPolicy) Policy {
+	return Policy{Min: p.GetMinimumBackoff().AsDuration(), Max: p.GetMaximumBackoff().AsDuration()}
 }

@@ -49,9 +49,11 @@ func (f *Fields) Next() bool {
 	return true
 }
 
-// Text is Bytes as a string. It shares their memory, so the buffer must not
-// change while the string is in use.
-func (f *Fields) Text() string { return unsafe.String(unsafe.SliceData(f.Bytes), len(f.Bytes)) }
+// Text is the field's Bytes as a string, without a copy.
+func (f *Fields) Text() string { return Text(f.Bytes) }
+
+// Text returns a string that shares b's memory, so b must not change while it is in use.
+func Text(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // Err reports why Next stopped early.
 func (f *Fields) Err() error { return f.err }

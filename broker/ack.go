@@ -1,0 +1,287 @@
+package broker
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/internal/deadletter"
+)
+
+const (
+	// expiryPrecision bounds how often all leases are searched for expired ones.
+	expiryPrecision = 100 * time.Millisecond
+	// maxWinners bounds the redelivered messages whose winning ack is remembered.
+	maxWinners = 50_000
+)
+
+// pulls is the messages that are out with pull clients.
+type pulls struct {
+	leases map[uint64]lease // by sequence number
+	// Deliveries are numbered from the time, so an ID from before a restart is never current.
+	lastDelivery uint64
+	voidThrough  uint64 // deliveries up to here were before the last seek
+	// winners tells a repeated exactly-once ack from the late ack of an earlier delivery.
+	winners map[uint64]uint64
+
+	timer  *time.Timer
+	wakeAt time.Time
+
+	letters []letter // waiting to be forwarded
+	mailing bool
+	stats   Stats
+}
+
+type lease struct {
+	ticket   Ticket
+	delivery uint64
+	expires  time.Time
+	stream   *Stream // whose flow control it counts against; nil once settled
+	size     int
+	acked    bool // but an earlier message of its key is not
+}
+
+func newPulls() pulls {
+	return pulls{leases: map[uint64]lease{}, winners: map[uint64]uint64{}, lastDelivery: uint64(time.Now().UnixNano())}
+}
+
+func (p *pulls) stopTimer() {
+	if p.timer != nil {
+		p.timer.Stop()
+	}
+}
+
+// free gives a lease's room back to its stream.
+func (l *lease) free() {
+	if l.stream != nil {
+		l.stream.flow.add(-1, -l.size)
+		l.stream = nil
+	}
+}
+
+func (p *pulls) drop(seq uint64) {
+	l := p.leases[seq]
+	l.free()
+	delete(p.leases, seq)
+}
+
+func (s *Subscription) lease(st *Stream, r seglog.Record, t Ticket, expires time.Time) ackID {
+	p := &s.pulls
+	p.lastDelivery++
+	p.leases[r.Seq] = lease{ticket: t, delivery: p.lastDelivery, expires: expires, stream: st, size: len(r.Body)}
+	st.flow.add(1, len(r.Body))
+	s.expireBy(expires)
+	return ackID{s.id, r.Seq, p.lastDelivery}
+}
+
+// Rejected lists the ack IDs that an exactly-once subscription did not accept.
+type Rejected struct {
+	Invalid   []string // expired, or not the newest
+	Unordered []string // an earlier message of the key is not acked yet
+}
+
+// Acknowledge acks messages that are on lease. Under exactly-once delivery it
+// returns only once that is durable.
+func (s *Subscription) Acknowledge(ackIDs []string) (Rejected, error) {
+	var rejected Rejected
+	exact := s.Settings().GetEnableExactlyOnceDelivery()
+	err := s.withLeases(ackIDs, func(ids []ackID, now time.Time) {
+		if s.backlog.ordered { // a request is a set
+			slices.SortFunc(ids, func(a, b ackID) int { return cmp.Compare(a.seq, b.seq) })
+		}
+		for _, id := range ids {
+			l, ok := s.current(id, now)
+			switch {
+			case !ok && exact && !s.ackedBy(id):
+				rejected.Invalid = append(rejected.Invalid, id.String())
+			case !ok:
+			case s.ack(id.seq, l, exact):
+			default:
+				rejected.Unordered = append(rejected.Unordered, id.String())
+			}
+		}
+	})
+	if err == nil && exact {
+		err = s.broker.Sync()
+	}
+	return rejected, err
+}
+
+// ModifyDeadline makes leases end after d. Zero is a nack.
+func (s *Subscription) ModifyDeadline(ackIDs []string, d time.Duration) (Rejected, error) {
+	var rejected Rejected
+	err := s.withLeases(ackIDs, func(ids []ackID, now time.Time) {
+		var nacked []uint64
+		for _, id := range ids {
+			switch l, ok := s.current(id, now); {
+			case ok && d == 0:
+				nacked = append(nacked, id.seq)
+			case ok:
+				l.expires = now.Add(d)
+				s.pulls.leases[id.seq] = l
+				s.expireBy(l.expires)
+			case s.Settings().GetEnableExactlyOnceDelivery():
+				rejected.Invalid = append(rejected.Invalid, id.String())
+			}
+		}
+		s.nack(nacked, deadletter.Cause{}, now)
+	})
+	return rejected, err
+}
+
+// withLeases takes the lock.
+func (s *Subscription) withLeases(ackIDs []string, settle func(ids []ackID, now time.Time)) error {
+	ids, err := s.parseAckIDs(ackIDs)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := cmp.Or(s.usable(), err); err != nil {
+		return err
+	}
+	settle(ids, time.Now())
+	s.settled()
+	return nil
+}
+
+// current returns the lease that id may settle. Without exactly-once delivery,
+// the ID of any delivery since the last seek will do.
+func (s *Subscription) current(id ackID, now time.Time) (lease, bool) {
+	l := s.pulls.leases[id.seq]
+	if s.Settings().GetEnableExactlyOnceDelivery() && (id.delivery != l.delivery || now.After(l.expires)) {
+		return l, false
+	}
+	return l, l.stream != nil && id.delivery > s.pulls.voidThrough
+}
+
+// ackedBy reports whether id is, as far as is known, the one that acked its message.
+func (s *Subscription) ackedBy(id ackID) bool {
+	winner, known := s.pulls.winners[id.seq]
+	return id.delivery > s.pulls.voidThrough && s.backlog.next(id.seq) != id.seq && (!known || winner == id.delivery)
+}
+
+// ack reports false, and does nothing, if inOrder is required and an earlier
+// message of the key is unacked.
+func (s *Subscription) ack(seq uint64, l lease, inOrder bool) bool {
+	p, b := &s.pulls, &s.backlog
+	k := b.keyOf(l.ticket)
+	early := k != nil && k.head() != seq
+	if early && inOrder {
+		return false
+	}
+	p.stats.Acked++
+	l.free()
+	if early { // not final yet: if an earlier one fails, it comes back too
+		l.acked = true
+		p.leases[seq] = l
+		return true
+	}
+	if _, redelivered := b.failures[seq]; redelivered && inOrder {
+		if len(p.winners) >= maxWinners {
+			clear(p.winners)
+		}
+		p.winners[seq] = l.delivery
+	}
+	delete(p.leases, seq)
+	b.remove(seq)
+	s.advance(k)
+	return true
+}
+
+// advance makes final the acks that were waiting for earlier messages of k, which may be nil.
+func (s *Subscription) advance(k *keyQueue) {
+	if k == nil {
+		return
+	}
+	for s.backlog.review(k); k.out > 0 && s.pulls.leases[k.head()].acked; s.backlog.review(k) {
+		delete(s.pulls.leases, k.head())
+		s.backlog.remove(k.head())
+	}
+}
+
+// nack spends an attempt of each message. Those dragged back behind one spend none.
+func (s *Subscription) nack(seqs []uint64, cause deadletter.Cause, now time.Time) {
+	p, b, settings := &s.pulls, &s.backlog, s.Settings()
+	policy := backoff.FromRetryPolicy(settings.GetRetryPolicy())
+	maxAttempts := int(settings.GetDeadLetterPolicy().GetMaxDeliveryAttempts())
+	slices.Sort(seqs)
+	var returning []uint64
+	for _, seq := range slices.Compact(seqs) {
+		l := p.leases[seq]
+		p.stats.Nacked++
+		if !b.set.Contains(seq) { // retention took it meanwhile
+			p.drop(seq)
+			continue
+		}
+		attempt := b.failures[seq].count + 1
+		b.fail(seq, l.ticket.Key != "", now, policy.Delay(attempt))
+		if maxAttempts > 0 && attempt >= maxAttempts {
+			l.free()
+			p.leases[seq] = l
+			s.post(letter{seq: seq, ticket: l.ticket, attempts: attempt, cause: cause})
+		} else {
+			returning = append(returning, seq)
+		}
+	}
+	for _, seq := range returning {
+		s.takeBack(seq)
+	}
+}
+
+// takeBack ends a message's lease, and those of the later messages of its key.
+func (s *Subscription) takeBack(seq uint64) {
+	l, leased := s.pulls.leases[seq]
+	if !leased {
+		return
+	}
+	s.pulls.drop(seq)
+	if k := s.backlog.keyOf(l.ticket); k != nil {
+		for index, later := range k.leased() {
+			if index > l.ticket.Index {
+				s.pulls.drop(later)
+			}
+		}
+	}
+	s.backlog.release(l.ticket)
+}
+
+// expireBy makes sure that expire runs by t.
+func (s *Subscription) expireBy(t time.Time) {
+	p := &s.pulls
+	if !p.wakeAt.IsZero() && !t.Before(p.wakeAt) {
+		return
+	}
+	if p.wakeAt = t; p.timer == nil {
+		p.timer = time.AfterFunc(time.Until(t), s.expire)
+	} else {
+		p.timer.Reset(time.Until(t))
+	}
+}
+
+// expire takes the lock, and nacks the leases that have run out.
+func (s *Subscription) expire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pulls.wakeAt = (time.Time{}); s.usable() != nil {
+		return
+	}
+	now := time.Now()
+	var overdue []uint64
+	var next time.Time
+	for seq, l := range s.pulls.leases {
+		switch {
+		case l.stream == nil:
+		case !l.expires.After(now):
+			overdue = append(overdue, seq)
+		case next.IsZero() || l.expires.Before(next):
+			next = l.expires
+		}
+	}
+	if !next.IsZero() {
+		s.expireBy(now.Add(max(next.Sub(now), expiryPrecision)))
+	}
+	if len(overdue) > 0 {
+		s.nack(overdue, deadletter.Cause{}, now)
+		s.settled()
+	}
+}

@@ -1,0 +1,244 @@
+package broker
+
+import (
+	"maps"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/sidepost/sidepost/internal/timeq"
+)
+
+// maxFailures bounds the messages of one subscription whose attempts are
+// counted. Further failed messages still come back, but their count restarts.
+const maxFailures = 200_000
+
+// A backlog is the state of one subscription's unacked messages. It keeps
+// nothing for a message that is unread, or unordered and out on lease, so its
+// size does not follow the number of messages.
+//
+// Only unacked and failures are stored. After a restart the cursor passes over
+// the unacked messages again, and that rebuilds the rest.
+type backlog struct {
+	unacked
+	failures map[uint64]failure
+	edits    edits
+
+	ordered bool
+	cursor  uint64            // unacked messages from here on are unread
+	again   *roaring64.Bitmap // unordered ones that came back
+	delayed timeq.Queue[delay]
+	// Unordered messages that failed beyond maxFailures share one delay.
+	uncounted    *roaring64.Bitmap
+	uncountedDue time.Time
+
+	keys      map[string]*keyQueue
+	readyKeys []*keyQueue
+
+	epoch      uint64 // of valid tickets
+	serial     uint64 // the last number given to a holder or a run of tickets
+	freshFirst bool   // unread and returning messages take turns to go first
+
+	expired, filtered uint64
+}
+
+type failure struct {
+	count    int
+	dueMilli int64
+}
+
+// edits counts changes to what is stored.
+type edits struct{ progress, failures uint64 }
+
+// A delay ends the wait of a key, or else of an unordered message.
+type delay struct {
+	seq uint64
+	key *keyQueue
+}
+
+// A Ticket settles leased messages: Count that follow on from each other in
+// the log or, with a Key, among the messages of that key.
+type Ticket struct {
+	Epoch uint64
+	Key   string
+	Index uint64
+	Count int
+}
+
+func newBacklog(first uint64) backlog {
+	var b backlog
+	b.reset(unacked{roaring64.New(), first})
+	return b
+}
+
+// reset replaces the set of unacked messages, and voids every ticket.
+func (b *backlog) reset(to unacked) {
+	b.unacked, b.failures, b.cursor = to, map[uint64]failure{}, 0
+	b.again, b.uncounted, b.delayed = roaring64.New(), roaring64.New(), timeq.Queue[delay]{}
+	b.keys, b.readyKeys = map[string]*keyQueue{}, nil
+	b.epoch++
+	b.edits.progress++
+	b.edits.failures++
+}
+
+func (b *backlog) nextSerial() uint64 {
+	b.serial++
+	return b.serial
+}
+
+// remove acks one message. If it is in a key's queue, the caller reviews that.
+func (b *backlog) remove(seq uint64) {
+	b.set.Remove(seq)
+	b.edits.progress++
+	if _, failed := b.failures[seq]; failed {
+		delete(b.failures, seq)
+		b.edits.failures++
+	}
+}
+
+// each visits the messages that t is still good for.
+func (b *backlog) each(t Ticket, visit func(seq uint64)) {
+	if t.Epoch != b.epoch {
+		return
+	}
+	end := t.Index + uint64(t.Count)
+	if t.Key == "" {
+		for seq := t.Index; seq < end; seq++ {
+			if b.set.Contains(seq) {
+				visit(seq)
+			}
+		}
+	} else if k := b.keyOf(t); k != nil {
+		for index, seq := range k.leased() {
+			if index >= end {
+				break
+			}
+			if index >= t.Index && b.set.Contains(seq) {
+				visit(seq)
+			}
+		}
+	}
+}
+
+// keyOf returns the key that t is for, if any of its messages is still out.
+func (b *backlog) keyOf(t Ticket) *keyQueue {
+	if k := b.keys[t.Key]; k != nil && t.Epoch == b.epoch && k.covers(t.Index, t.Count) {
+		return k
+	}
+	return nil
+}
+
+// valid reports whether t is still good for any message.
+func (b *backlog) valid(t Ticket) bool {
+	if t.Key != "" {
+		return b.keyOf(t) != nil
+	}
+	return t.Epoch == b.epoch && b.next(t.Index) < t.Index+uint64(t.Count)
+}
+
+func (b *backlog) ack(t Ticket) {
+	if t.Key == "" && t.Epoch == b.epoch && t.Count > 1 && len(b.failures) == 0 {
+		b.set.RemoveRange(t.Index, t.Index+uint64(t.Count))
+		b.edits.progress++
+		return
+	}
+	b.each(t, b.remove)
+	if k := b.keyOf(t); k != nil {
+		b.review(k)
+	}
+}
+
+// fail counts a failed attempt of a message, and keeps it from going out for a while.
+func (b *backlog) fail(seq uint64, ordered bool, now time.Time, wait time.Duration) {
+	due, dueMilli := now.Add(wait), int64(0)
+	if wait > 0 {
+		dueMilli = due.UnixMilli() + 1 // rounded up, so never early
+	}
+	f, counted := b.failures[seq]
+	if !counted && !ordered && len(b.failures) >= maxFailures {
+		if b.uncounted.IsEmpty() {
+			b.uncountedDue = due
+		}
+		b.uncounted.Add(seq)
+		return
+	}
+	b.failures[seq] = failure{f.count + 1, dueMilli}
+	b.edits.failures++
+}
+
+// release makes t's messages available again, with all later ones of their key.
+func (b *backlog) release(t Ticket) {
+	if t.Key == "" {
+		b.each(t, func(seq uint64) {
+			if !b.uncounted.Contains(seq) {
+				b.again.Add(seq)
+			}
+		})
+	} else if k := b.keyOf(t); k != nil {
+		k.rewind(t.Index)
+		b.review(k)
+	}
+}
+
+// review forgets k's acked messages, lists it if it has more, and forgets it if it has none.
+func (b *backlog) review(k *keyQueue) {
+	for k.out > 0 && !b.set.Contains(k.head()) {
+		k.pop()
+	}
+	switch {
+	case k.listed || k.holds > 0:
+	case k.hasWaiting():
+		k.listed = true
+		b.readyKeys = append(b.readyKeys, k)
+	case k.out == 0 && b.keys[k.name] == k:
+		delete(b.keys, k.name)
+	}
+}
+
+// resume ends the delays that are over.
+func (b *backlog) resume(now time.Time) {
+	for d, ok := b.delayed.PopDue(now); ok; d, ok = b.delayed.PopDue(now) {
+		if d.key == nil {
+			b.again.Add(d.seq)
+		} else {
+			d.key.holds--
+			b.review(d.key)
+		}
+	}
+	if !b.uncounted.IsEmpty() && !b.uncountedDue.After(now) {
+		b.again.Or(b.uncounted)
+		b.uncounted.Clear()
+	}
+}
+
+// nextDue is when the next delay ends, or the zero time if there is none.
+func (b *backlog) nextDue() time.Time {
+	next := b.delayed.Next()
+	if !b.uncounted.IsEmpty() && (next.IsZero() || b.uncountedDue.Before(next)) {
+		return b.uncountedDue
+	}
+	return next
+}
+
+// dropBefore gives up the messages before first, leased or not.
+func (b *backlog) dropBefore(first uint64) {
+	if b.next(0) >= first {
+		return
+	}
+	b.reach(first)
+	b.expired += b.set.Rank(first - 1)
+	b.set.RemoveRange(0, first)
+	b.edits.progress++
+	if len(b.failures) > 0 {
+		maps.DeleteFunc(b.failures, func(seq uint64, _ failure) bool { return seq < first })
+		b.edits.failures++
+	}
+	for _, d := range b.delayed.Remove(func(d delay) bool { return d.seq < first }) {
+		if d.key != nil {
+			d.key.holds--
+		}
+	}
+	for _, k := range b.keys {
+		b.review(k)
+	}
+}

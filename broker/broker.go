@@ -1,0 +1,129 @@
+// Package broker is the embedded, durable Pub/Sub broker: topics, their logs,
+// and each subscription's progress through them.
+//
+// Payloads are written once, to the topic's log. Everything else lives in
+// memory and is checkpointed to one bbolt file. The broker stores the settings
+// it is given, which the caller has validated, and starts no deliveries: see
+// [Broker.Changes]. Its errors are gRPC statuses, as Pub/Sub would give them.
+//
+// Lock order: Broker.writing, Broker.mu, Subscription.mu. Whoever changes a
+// resource holds writing throughout, so under it resources can be read without mu.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"go.etcd.io/bbolt"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/broker/disk"
+)
+
+// Options adjust a broker. The zero value is ready.
+type Options struct {
+	// MaxBytes refuses publishes once the logs are this large.
+	MaxBytes int64
+	// SegmentBytes is the size of a log file. The default suits MaxBytes.
+	SegmentBytes int64
+	// FS holds the logs. The default is the real filesystem.
+	FS  disk.FS
+	Log *slog.Logger
+}
+
+// A Broker serves one data folder, which it locks.
+type Broker struct {
+	dir  string
+	opts Options
+	db   *bbolt.DB
+
+	writing     sync.Mutex
+	logs        map[uint64]*topic // by ID, deleted topics too; under writing alone
+	lastID      uint64
+	checkpoints atomic.Uint64 // begun
+	saved       uint64        // the last that succeeded
+
+	mu            sync.RWMutex
+	topics        map[string]*topic
+	subscriptions map[string]*Subscription
+
+	bytes   atomic.Int64 // in all logs
+	dirty   chan struct{}
+	changes chan struct{}
+
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+// Open creates or recovers the broker in dir.
+func Open(dir string, opts Options) (*Broker, error) {
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	opts.FS = cmp.Or(opts.FS, disk.OS)
+	opts.SegmentBytes = cmp.Or(opts.SegmentBytes, segmentBytes(opts.MaxBytes))
+	db, err := openFolder(dir)
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{
+		dir: dir, opts: opts, db: db,
+		logs:          map[uint64]*topic{},
+		topics:        map[string]*topic{},
+		subscriptions: map[string]*Subscription{},
+		dirty:         make(chan struct{}, 1),
+		changes:       make(chan struct{}, 1),
+	}
+	if err := b.load(); err != nil {
+		return nil, errors.Join(err, b.closeFiles())
+	}
+	var ctx context.Context
+	ctx, b.stop = context.WithCancel(context.Background())
+	b.tasks.Go(func() { b.maintain(ctx) })
+	return b, nil
+}
+
+// Close ends every pull, saves progress and unlocks the folder.
+func (b *Broker) Close() error {
+	b.stop()
+	for _, s := range b.Subscriptions() {
+		s.end(ErrClosed)
+	}
+	b.tasks.Wait()
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	return errors.Join(b.checkpoint(nil), b.closeFiles())
+}
+
+func (b *Broker) closeFiles() error {
+	var errs []error
+	for _, t := range b.logs {
+		errs = append(errs, t.log.Close())
+	}
+	return errors.Join(append(errs, b.db.Close())...)
+}
+
+// ErrClosed ends the pulls of a broker that is closing. Clients reconnect after it.
+var ErrClosed = status.Error(codes.Unavailable, "the broker is shutting down")
+
+// Changes signals its one reader after a subscription or topic was created,
+// updated or deleted. Signals that are not read in time merge.
+func (b *Broker) Changes() <-chan struct{} { return b.changes }
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func notFound(kind, name string) error {
+	return status.Errorf(codes.NotFound, "%s %s does not exist", kind, name)
+}
+
+func alreadyExists(kind, name string) error {
+	return status.Errorf(codes.AlreadyExists, "%s %s already exists", kind, name)
+}

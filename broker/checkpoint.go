@@ -1,0 +1,140 @@
+package broker
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// checkpointDelay is about how much progress a crash can undo.
+	checkpointDelay = 100 * time.Millisecond
+	sweepInterval   = 10 * time.Second
+)
+
+// maintain checkpoints after changes and sweeps by the clock, until ctx ends.
+func (b *Broker) maintain(ctx context.Context) {
+	sweep := time.NewTimer(0)
+	defer sweep.Stop()
+	for failing := false; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-sweep.C:
+			b.sweep(time.Now())
+			sweep.Reset(sweepInterval)
+		case <-b.dirty:
+			select {
+			case <-time.After(checkpointDelay):
+			case <-ctx.Done():
+				return
+			}
+		}
+		err := b.Sync()
+		if err != nil {
+			signal(b.dirty)
+			if !failing {
+				b.opts.Log.Error("cannot save progress; after a crash, more messages would be delivered again", "error", err)
+			}
+		}
+		failing = err != nil
+	}
+}
+
+// Sync returns once all progress made before the call is durable. Callers that
+// wait at the same time share a checkpoint.
+func (b *Broker) Sync() error {
+	before := b.checkpoints.Load()
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	if b.saved > before {
+		return nil
+	}
+	return b.checkpoint(nil)
+}
+
+// checkpoint stores the given writes and all unsaved progress in one
+// transaction, then deletes the segments that this has made useless.
+//
+// Its order gives recovery two invariants. A stored manifest lacks a segment
+// only if the progress beside it has no need of that segment, and stored
+// progress never reaches past the end of the manifest beside it.
+func (b *Broker) checkpoint(changes []write) error {
+	number, now := b.checkpoints.Add(1), time.Now()
+	for _, t := range b.logs {
+		b.retire(t, now)
+	}
+	var writes []write
+	var onSuccess []func()
+	for _, s := range b.subscriptions {
+		if unsaved, markSaved := s.unsaved(); len(unsaved) > 0 {
+			writes, onSuccess = append(writes, unsaved...), append(onSuccess, markSaved)
+		}
+	}
+	for _, t := range b.logs {
+		if t.log.End() == t.savedEnd && len(t.retired) == 0 {
+			continue
+		}
+		manifest := t.log.Manifest()
+		value, err := manifest.MarshalBinary()
+		if err != nil {
+			return err
+		}
+		writes = append(writes, write{manifestsBucket, t.id, value})
+		onSuccess = append(onSuccess, func() {
+			t.savedEnd = manifest.End
+			b.removeRetired(t)
+		})
+	}
+	if writes = append(writes, changes...); len(writes) > 0 {
+		if err := b.store(writes); err != nil {
+			return b.notSaved(err)
+		}
+	}
+	for _, f := range onSuccess {
+		f()
+	}
+	b.saved = number
+	return nil
+}
+
+// change stores changes to resources and then, under mu, applies them.
+func (b *Broker) change(apply func(), writes ...write) error {
+	if err := b.checkpoint(writes); err != nil {
+		return err
+	}
+	b.announce(apply)
+	return nil
+}
+
+func (b *Broker) notSaved(err error) error {
+	return status.Errorf(codes.Unavailable, "save state in %s: %v", b.dir, err)
+}
+
+func (b *Broker) announce(apply func()) {
+	b.mu.Lock()
+	apply()
+	b.mu.Unlock()
+	signal(b.changes)
+	signal(b.dirty) // it may have freed segments
+}
+
+// unsaved takes the lock. It returns what has changed since the last
+// checkpoint, and a function to call once that is stored.
+func (s *Subscription) unsaved() (writes []write, markSaved func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	edits, active := s.backlog.edits, s.active
+	if edits.progress != s.savedEdits.progress || active.Sub(s.savedActive) >= activityPrecision {
+		writes = append(writes, s.progressWrite())
+	}
+	if edits.failures != s.savedEdits.failures {
+		writes = append(writes, s.failuresWrite())
+	}
+	if len(writes) == 0 {
+		return nil, nil
+	}
+	return writes, func() { s.savedEdits, s.savedActive = edits, active }
+}

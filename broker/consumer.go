@@ -1,0 +1,130 @@
+package broker
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/message"
+)
+
+// consumeBatch is the most that one Lease returns.
+var consumeBatch = Room{Messages: 1000, Bytes: 1 << 20}
+
+// A Consumer reads a subscription from inside the process. Since it cannot
+// die without the broker, its leases have no deadline and cost the broker no
+// memory. It must settle every ticket exactly once.
+type Consumer struct {
+	s      *Subscription
+	holder uint64
+	perKey int
+	flow   flow
+}
+
+// Consume returns a consumer that holds at most perKey messages of one
+// ordering key at a time. It leases nothing until Allow.
+func (s *Subscription) Consume(perKey int) *Consumer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &Consumer{s: s, holder: s.backlog.nextSerial(), perKey: perKey}
+}
+
+// Allow sets how much may be leased and unsettled, by [message.Message.Size].
+func (c *Consumer) Allow(limit Room) {
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	c.flow.limit = limit
+	c.s.wake.all()
+}
+
+// Lease waits for messages, and passes each to take, which may keep it but
+// must not call the broker. Expect is a guess at how many there will be.
+func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, t Ticket, expect int)) error {
+	var (
+		decoder message.Decoder
+		m       message.Message
+		arena   []byte
+		expect  int
+		room    Room
+	)
+	keep := func(r seglog.Record, t Ticket, attempt int) int {
+		const idBytes = 20
+		size := len(r.Body) + idBytes
+		if expect == 0 {
+			expect = c.s.expect(room, r)
+		}
+		if size > cap(arena)-len(arena) {
+			arena = make([]byte, 0, max(size, min(size*expect, consumeBatch.Bytes/4)))
+		}
+		start := len(arena)
+		arena = strconv.AppendUint(append(arena, r.Body...), r.Seq, 10)
+		body, id := arena[start:start+len(r.Body)], arena[start+len(r.Body):]
+		if err := decoder.Decode(body, &m); err != nil {
+			panic(err) // the log encoded it, and its checksum holds
+		}
+		m.ID, m.PublishTime, m.Attempt = wire.Text(id), r.Time, attempt
+		take(&m, t, expect)
+		size = m.Size()
+		c.flow.add(1, size)
+		return size
+	}
+	return c.s.await(ctx, func() (pass, error) {
+		room = c.flow.room(consumeBatch)
+		return pass{room: room, holder: c.holder, perKey: c.perKey, take: keep}, nil
+	})
+}
+
+// expect guesses how many messages a pass will lease, from its room and its first.
+func (s *Subscription) expect(room Room, first seglog.Record) int {
+	return min(room.Messages, room.Bytes/len(first.Body)+1, int(s.backlog.horizon-first.Seq))
+}
+
+// Ack settles messages as delivered. Bytes is their total size.
+func (c *Consumer) Ack(tickets []Ticket, bytes int) {
+	now := time.Now()
+	c.settle(tickets, bytes, func(t Ticket) {
+		c.s.backlog.ack(t)
+		c.s.active = now
+	})
+}
+
+// Retry hands back messages that failed, to return after the delay.
+func (c *Consumer) Retry(tickets []Ticket, bytes int, delay time.Duration) {
+	b, now := &c.s.backlog, time.Now()
+	c.settle(tickets, bytes, func(t Ticket) {
+		b.each(t, func(seq uint64) { b.fail(seq, t.Key != "", now, delay) })
+		b.release(t)
+	})
+}
+
+// Release hands back messages without counting an attempt.
+func (c *Consumer) Release(tickets []Ticket, bytes int) {
+	c.settle(tickets, bytes, c.s.backlog.release)
+}
+
+func (c *Consumer) settle(tickets []Ticket, bytes int, apply func(Ticket)) {
+	s := c.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.flow.add(0, -bytes)
+	for _, t := range tickets {
+		c.flow.add(-t.Count, 0)
+		apply(t)
+	}
+	s.settled()
+}
+
+// settled follows any change to the backlog.
+func (s *Subscription) settled() {
+	s.wake.all()
+	signal(s.broker.dirty)
+}
+
+// Valid reports whether a ticket still holds: a seek or retention can end it.
+func (c *Consumer) Valid(t Ticket) bool {
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	return c.s.usable() == nil && c.s.backlog.valid(t)
+}

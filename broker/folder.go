@@ -1,0 +1,116 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/sidepost/sidepost/broker/disk"
+)
+
+// A data folder holds:
+//
+//	FORMAT          "sidepost data format 1"
+//	state.db        resources and progress (store.go); its lock is the folder's
+//	topics/<id>/    one topic's log (package seglog)
+const (
+	formatFile    = "FORMAT"
+	formatText    = "sidepost data format %d\n"
+	formatVersion = 1
+	stateFile     = "state.db"
+	topicsFolder  = "topics"
+)
+
+// lockWait covers a predecessor that was killed and is still being torn down.
+const lockWait = 500 * time.Millisecond
+
+// openFolder locks dir, and sets it up if it is new.
+func openFolder(dir string) (*bbolt.DB, error) {
+	unusable := func(err error) error {
+		return fmt.Errorf("use data folder %s: %w; set SIDEPOST_DATA_DIR to a folder that this user can write", dir, err)
+	}
+	if err := os.MkdirAll(filepath.Join(dir, topicsFolder), 0o700); err != nil {
+		return nil, unusable(err)
+	}
+	marker := filepath.Join(dir, formatFile)
+	text, err := os.ReadFile(marker)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, unusable(err)
+	}
+	if len(text) > 0 {
+		var version int
+		if _, err := fmt.Sscanf(string(text), formatText, &version); err != nil {
+			return nil, fmt.Errorf("%s does not name a Sidepost data format; set SIDEPOST_DATA_DIR to a folder of Sidepost's own", marker)
+		}
+		if version != formatVersion {
+			return nil, fmt.Errorf("%s says format %d, and this version reads format %d; run a newer Sidepost", marker, version, formatVersion)
+		}
+	}
+
+	path := filepath.Join(dir, stateFile)
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait})
+	if _, isIO := errors.AsType[*fs.PathError](err); isIO {
+		return nil, unusable(err)
+	} else if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, fmt.Errorf("data folder %s is in use by another process; stop that one, or set SIDEPOST_DATA_DIR to another folder", dir)
+	} else if err != nil {
+		return nil, fmt.Errorf("open %s: %w; restore it from a backup", path, err)
+	}
+	if len(text) == 0 {
+		if err := writeMarker(dir); err != nil {
+			return nil, errors.Join(unusable(err), db.Close())
+		}
+	}
+	return db, nil
+}
+
+// writeMarker also makes a new folder and the names in it durable.
+func writeMarker(dir string) error {
+	f, err := disk.OS.Create(filepath.Join(dir, formatFile))
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteAt(fmt.Appendf(nil, formatText, formatVersion), 0)
+	if err := errors.Join(err, f.Sync(), f.Close(), disk.OS.SyncDir(dir)); err != nil {
+		return err
+	}
+	// A parent that we may not read is one that we did not make the folder in.
+	if err := disk.OS.SyncDir(filepath.Join(dir, "..")); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return nil
+}
+
+func (b *Broker) logDir(id uint64) string {
+	return filepath.Join(b.dir, topicsFolder, strconv.FormatUint(id, 10))
+}
+
+// checkNoStrayLogs refuses a folder whose state is older than its logs. A new
+// topic would otherwise take over, and empty, another's log.
+func (b *Broker) checkNoStrayLogs() error {
+	entries, err := os.ReadDir(filepath.Join(b.dir, topicsFolder))
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if id, err := strconv.ParseUint(e.Name(), 10, 64); err == nil && b.logs[id] == nil {
+			return fmt.Errorf("%s belongs to no topic in %s, which is lost or older than the logs; restore the whole folder from one backup",
+				b.logDir(id), filepath.Join(b.dir, stateFile))
+		}
+	}
+	return nil
+}
+
+func (b *Broker) removeLog(id uint64) error {
+	if err := b.opts.FS.Remove(b.logDir(id)); err != nil {
+		return err
+	}
+	return b.opts.FS.SyncDir(filepath.Join(b.dir, topicsFolder))
+}

@@ -1,0 +1,271 @@
+package broker
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// An Origin says who last set a subscription's settings.
+type Origin int
+
+// The origins of a subscription.
+const (
+	FromAPI  Origin = iota
+	Declared        // by Sidepost's own variables or file
+)
+
+// activityPrecision is how stale the stored time of a subscription's last activity may be.
+const activityPrecision = time.Minute
+
+// A Subscription is one subscription, until it is deleted; one created again
+// under its name is another.
+type Subscription struct {
+	broker   *Broker
+	id       uint64
+	name     string
+	topic    *topic
+	first    uint64                                // the topic's end when it was created
+	settings atomic.Pointer[pubsubpb.Subscription] // never modified, only replaced
+	wake     broadcast
+
+	mu      sync.Mutex
+	origin  Origin
+	ended   error // why it can no longer be used
+	backlog backlog
+	pulls   pulls
+	streams int
+	active  time.Time
+
+	// Under Broker.writing:
+	savedEdits    edits
+	savedActive   time.Time
+	loggedExpired uint64
+}
+
+func (b *Broker) newSubscription(id uint64, t *topic, first uint64) *Subscription {
+	return &Subscription{
+		broker: b, id: id, topic: t, first: first, active: time.Now(),
+		backlog: newBacklog(first), pulls: newPulls(),
+	}
+}
+
+// apply takes the lock.
+func (s *Subscription) apply(settings *pubsubpb.Subscription, origin Origin) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.name == "" {
+		s.name = settings.GetName()
+	}
+	s.settings.Store(settings)
+	s.origin, s.active = origin, time.Now()
+	s.backlog.ordered = settings.GetEnableMessageOrdering()
+	s.wake.all()
+}
+
+func (b *Broker) addSubscription(s *Subscription) {
+	b.subscriptions[s.name] = s
+	attached := append(slices.Clone(s.topic.subscriptions()), s)
+	s.topic.attached.Store(&attached)
+}
+
+// CreateSubscription adds a subscription, and keeps settings.
+func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Origin) (*Subscription, error) {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	if b.subscriptions[settings.GetName()] != nil {
+		return nil, alreadyExists("subscription", settings.GetName())
+	}
+	t, err := b.topic(settings.GetTopic())
+	if err != nil {
+		return nil, err
+	}
+	if err := b.checkDeadLetterTopic(settings, nil); err != nil {
+		return nil, err
+	}
+	// It starts at the end of a stored manifest, which no checkpoint can
+	// overtake before the subscription is there to be asked what it needs.
+	if err := b.checkpoint(nil); err != nil {
+		return nil, err
+	}
+	s := b.newSubscription(b.newID(), t, t.savedEnd)
+	s.apply(settings, origin)
+	if err := b.store([]write{s.write(settings, origin), s.progressWrite()}); err != nil {
+		return nil, b.notSaved(err)
+	}
+	b.announce(func() { b.addSubscription(s) })
+	return s, nil
+}
+
+// checkDeadLetterTopic requires a newly named dead-letter topic to exist.
+func (b *Broker) checkDeadLetterTopic(settings, before *pubsubpb.Subscription) error {
+	name := settings.GetDeadLetterPolicy().GetDeadLetterTopic()
+	if name == "" || name == before.GetDeadLetterPolicy().GetDeadLetterTopic() || b.topics[name] != nil {
+		return nil
+	}
+	return notFound("dead-letter topic", name)
+}
+
+// Subscription finds a subscription by name.
+func (b *Broker) Subscription(name string) (*Subscription, error) {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	if s := b.subscriptions[name]; s != nil {
+		return s, nil
+	}
+	return nil, notFound("subscription", name)
+}
+
+// Subscriptions returns every subscription, by name.
+func (b *Broker) Subscriptions() []*Subscription {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	var all []*Subscription
+	for _, name := range slices.Sorted(maps.Keys(b.subscriptions)) {
+		all = append(all, b.subscriptions[name])
+	}
+	return all
+}
+
+// UpdateSubscription lets edit change a copy of the subscription's settings,
+// and stores it. Edit leaves the immutable ones alone.
+func (b *Broker) UpdateSubscription(name string, origin Origin, edit func(*pubsubpb.Subscription) error) (*Subscription, error) {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	s, err := b.Subscription(name)
+	if err != nil {
+		return nil, err
+	}
+	settings := proto.CloneOf(s.Settings())
+	if err := edit(settings); err != nil {
+		return nil, err
+	}
+	if err := b.checkDeadLetterTopic(settings, s.Settings()); err != nil {
+		return nil, err
+	}
+	if proto.Equal(settings, s.Settings()) && origin == s.Origin() {
+		s.apply(s.Settings(), origin) // still counts as activity
+		return s, nil
+	}
+	return s, b.change(func() { s.apply(settings, origin) }, s.write(settings, origin))
+}
+
+// DeleteSubscription removes a subscription and its backlog.
+func (b *Broker) DeleteSubscription(name string) error {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	s, err := b.Subscription(name)
+	if err != nil {
+		return err
+	}
+	return b.deleteSubscription(s)
+}
+
+func (b *Broker) deleteSubscription(s *Subscription) error {
+	return b.change(func() {
+		delete(b.subscriptions, s.name)
+		attached := slices.DeleteFunc(slices.Clone(s.topic.subscriptions()), func(other *Subscription) bool { return other == s })
+		s.topic.attached.Store(&attached)
+		s.end(notFound("subscription", s.name))
+	}, write{subscriptionsBucket, s.id, nil}, write{progressBucket, s.id, nil}, write{failuresBucket, s.id, nil})
+}
+
+// end takes the lock, and makes every later use of s fail with reason.
+func (s *Subscription) end(reason error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ended = reason
+	s.pulls.stopTimer()
+	s.wake.all()
+}
+
+// usable reports why messages cannot be leased or settled.
+func (s *Subscription) usable() error {
+	if s.ended == nil && s.Settings().GetDetached() {
+		return status.Errorf(codes.FailedPrecondition, "subscription %s is detached", s.name)
+	}
+	return s.ended
+}
+
+// Settings returns the stored settings, which must not be modified. An update
+// replaces them, so the pointer changes exactly when they do.
+func (s *Subscription) Settings() *pubsubpb.Subscription { return s.settings.Load() }
+
+// Topic returns the settings of its topic, which must not be modified.
+func (s *Subscription) Topic() *pubsubpb.Topic { return s.topic.settings.Load() }
+
+// Origin says who last set the settings.
+func (s *Subscription) Origin() Origin {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.origin
+}
+
+// Stats describe a subscription's backlog. Counts start from zero with the process.
+type Stats struct {
+	Backlog uint64    // unacked messages, and those that the filter has yet to see
+	Oldest  time.Time // when the first of them was published
+	// The next four count what pull clients do.
+	Leased       int
+	Acked        uint64
+	Nacked       uint64 // or left to expire
+	DeadLettered uint64
+	Expired      uint64 // dropped by retention
+	Filtered     uint64
+	// DeadLetterProblem says why the last dead letter could not be forwarded.
+	DeadLetterProblem string
+}
+
+// Stats returns a snapshot.
+func (s *Subscription) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.usable() != nil {
+		return Stats{}
+	}
+	s.backlog.reach(s.topic.log.End())
+	stats := s.pulls.stats
+	stats.Backlog, stats.Leased = s.backlog.set.GetCardinality(), len(s.pulls.leases)
+	stats.Expired, stats.Filtered = s.backlog.expired, s.backlog.filtered
+	if stats.Backlog > 0 {
+		r := s.topic.log.Reader()
+		defer r.Close()
+		if record, err := r.Read(s.backlog.set.Minimum(), 0); err == nil { // a lease reports damage
+			stats.Oldest = record.Time
+		}
+	}
+	return stats
+}
+
+// A broadcast wakes everyone who is waiting on it. It has its own lock, so
+// that a publisher never waits for a subscription that is reading the disk.
+type broadcast struct {
+	mu sync.Mutex
+	c  chan struct{}
+}
+
+// next returns a channel that the next call of all closes.
+func (b *broadcast) next() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.c == nil {
+		b.c = make(chan struct{})
+	}
+	return b.c
+}
+
+func (b *broadcast) all() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.c != nil {
+		close(b.c)
+		b.c = nil
+	}
+}

@@ -1,0 +1,193 @@
+package broker
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/message"
+)
+
+// DeletedTopic is the topic of a subscription that has outlived its own.
+const DeletedTopic = "_deleted-topic_"
+
+// A topic stays, under the name DeletedTopic, for as long as its log is needed.
+type topic struct {
+	id       uint64
+	log      *seglog.Log
+	settings atomic.Pointer[pubsubpb.Topic]  // never modified, only replaced
+	attached atomic.Pointer[[]*Subscription] // likewise
+
+	counting sync.Mutex
+	counted  int64 // its share of Broker.bytes
+
+	// Under Broker.writing:
+	savedEnd uint64
+	retired  []seglog.Segment // to delete after the next checkpoint
+	sweptEnd uint64
+	quiet    bool // nothing was published between the last two sweeps
+}
+
+func (t *topic) name() string                   { return t.settings.Load().GetName() }
+func (t *topic) subscriptions() []*Subscription { return *t.attached.Load() }
+
+func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.Manifest) (*topic, error) {
+	t := &topic{id: id, savedEnd: manifest.End}
+	t.settings.Store(settings)
+	t.attached.Store(new([]*Subscription))
+	var err error
+	t.log, err = seglog.Open(b.logDir(id), manifest, seglog.Options{
+		FS:           b.opts.FS,
+		SegmentBytes: b.opts.SegmentBytes,
+		OnAppend: func() {
+			b.recount(t)
+			for _, s := range t.subscriptions() {
+				s.wake.all()
+			}
+			signal(b.dirty)
+		},
+	})
+	return t, err
+}
+
+func (b *Broker) addTopic(t *topic) {
+	b.logs[t.id] = t
+	if t.name() != DeletedTopic {
+		b.topics[t.name()] = t
+	}
+	b.recount(t)
+}
+
+func (b *Broker) topic(name string) (*topic, error) {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	if t := b.topics[name]; t != nil {
+		return t, nil
+	}
+	return nil, notFound("topic", name)
+}
+
+// CreateTopic adds a topic, and keeps settings.
+func (b *Broker) CreateTopic(settings *pubsubpb.Topic) error {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	if b.topics[settings.GetName()] != nil {
+		return alreadyExists("topic", settings.GetName())
+	}
+	// Sequence numbers are message IDs. Starting from the time makes them look
+	// like Google's, and keeps a re-created topic clear of its predecessor's.
+	manifest := seglog.Manifest{End: uint64(time.Now().UnixMicro())}
+	t, err := b.openTopic(b.newID(), settings, manifest)
+	if err != nil {
+		return err
+	}
+	value, err := manifest.MarshalBinary()
+	if err != nil {
+		return err
+	}
+	return b.change(func() { b.addTopic(t) }, topicWrite(t.id, settings), write{manifestsBucket, t.id, value})
+}
+
+// Topic returns a topic's settings, which must not be modified.
+func (b *Broker) Topic(name string) (*pubsubpb.Topic, error) {
+	t, err := b.topic(name)
+	if err != nil {
+		return nil, err
+	}
+	return t.settings.Load(), nil
+}
+
+// Topics returns the settings of every topic, by name. They must not be modified.
+func (b *Broker) Topics() []*pubsubpb.Topic {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	var all []*pubsubpb.Topic
+	for _, name := range slices.Sorted(maps.Keys(b.topics)) {
+		all = append(all, b.topics[name].settings.Load())
+	}
+	return all
+}
+
+// UpdateTopic lets edit change a copy of the topic's settings, and stores it.
+func (b *Broker) UpdateTopic(name string, edit func(*pubsubpb.Topic) error) (*pubsubpb.Topic, error) {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	t, err := b.topic(name)
+	if err != nil {
+		return nil, err
+	}
+	settings := proto.CloneOf(t.settings.Load())
+	if err := edit(settings); err != nil {
+		return nil, err
+	}
+	if proto.Equal(settings, t.settings.Load()) {
+		return settings, nil
+	}
+	return settings, b.change(func() { t.settings.Store(settings) }, topicWrite(t.id, settings))
+}
+
+// DeleteTopic ends publishing to a topic. Its subscriptions keep their backlogs.
+func (b *Broker) DeleteTopic(name string) error {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	t, err := b.topic(name)
+	if err != nil {
+		return err
+	}
+	remains := &pubsubpb.Topic{Name: DeletedTopic}
+	if len(t.subscriptions()) > 0 { // backlogs may be relying on it
+		remains.MessageRetentionDuration = t.settings.Load().GetMessageRetentionDuration()
+	}
+	return b.change(func() {
+		delete(b.topics, name)
+		t.settings.Store(remains)
+	}, topicWrite(t.id, remains))
+}
+
+// Publish stores messages, which the caller has checked, and returns once they
+// are synced. Their IDs count up from first. An empty message only takes an ID.
+func (b *Broker) Publish(topic string, messages []message.Message) (first uint64, err error) {
+	t, err := b.topic(topic)
+	if err != nil {
+		return 0, err
+	}
+	if b.full() {
+		return 0, status.Errorf(codes.ResourceExhausted,
+			"the data folder holds %d bytes, and SIDEPOST_MAX_DISK_BYTES allows %d; let subscriptions catch up, or raise it", b.bytes.Load(), b.opts.MaxBytes)
+	}
+	return t.append(messages)
+}
+
+// Forward publishes dead letters. They may pass MaxBytes, so that a full folder can drain.
+func (b *Broker) Forward(topic string, letters []message.Message) error {
+	t, err := b.topic(topic)
+	if err != nil {
+		return err
+	}
+	attached := func(s *Subscription) bool { return !s.Settings().GetDetached() }
+	if t.settings.Load().GetMessageRetentionDuration() == nil && !slices.ContainsFunc(t.subscriptions(), attached) {
+		return status.Errorf(codes.FailedPrecondition, "dead-letter topic %s would discard the message; give it a subscription", topic)
+	}
+	_, err = t.append(letters)
+	return err
+}
+
+func (t *topic) append(messages []message.Message) (uint64, error) {
+	first, err := t.log.Append(messages)
+	switch {
+	case err == nil:
+		return first, nil
+	case errors.Is(err, seglog.ErrClosed):
+		return 0, ErrClosed
+	}
+	return 0, status.Errorf(codes.ResourceExhausted, "cannot store the messages: %v; free space in the data folder, or repair its disk", err)
+}

@@ -1,0 +1,30 @@
+package broker
+
+import "github.com/RoaringBitmap/roaring/v2/roaring64"
+
+// unacked is a set of sequence numbers that grows with its topic: those in set,
+// and all from horizon on. A run of any length takes a few bytes.
+type unacked struct {
+	set     *roaring64.Bitmap
+	horizon uint64
+}
+
+// reach moves the horizon up to end, which changes nothing about who is in the set.
+func (u *unacked) reach(end uint64) {
+	if end > u.horizon {
+		u.set.AddRange(u.horizon, end)
+		u.horizon = end
+	}
+}
+
+// next returns the first member at or after seq.
+func (u *unacked) next(seq uint64) uint64 {
+	if seq >= u.horizon || u.set.Contains(seq) {
+		return seq
+	}
+	members := u.set.Iterator()
+	if members.AdvanceIfNeeded(seq); members.HasNext() {
+		return members.Next()
+	}
+	return u.horizon
+}

@@ -1,0 +1,327 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// maxLeaseBytes closes a streamed batch before its leases take too much
+	// memory. A lease and a key count for their text and these overheads.
+	maxLeaseBytes = 32 << 20
+	leaseOverhead = 56
+	keyOverhead   = 200
+
+	// stampBytes is what a broker may count against a byte limit for a
+	// message's ID, time and framing.
+	stampBytes = 64
+
+	// keyIdle closes a batch whose keys the broker is withholding.
+	keyIdle = time.Second
+)
+
+// A batch is a worker's state for the [Batch] that it is sending.
+type batch struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	open    bool
+	started time.Time
+	limit   Limits
+	size    Limits
+	closed  bool // it takes no more messages
+	probe   bool // it began during an outage
+
+	items []*item // the first added of them are in the sink's batch
+	added int
+	keys  []*key
+
+	// What is left of a streamed batch's messages.
+	leases     []Lease
+	leaseBytes int
+	term       term
+}
+
+// deliver is a worker. It sends batches for as long as there are any to start.
+func (p *Proxy) deliver() {
+	b := &batch{}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.starting = false
+	p.batches[b] = struct{}{}
+	now := time.Now()
+	for p.begin(b, now) {
+		p.advance(now)
+		err := p.send(b)
+		now = time.Now()
+		p.finish(b, err, now)
+	}
+	delete(p.batches, b)
+	if b.cancel != nil {
+		b.cancel(nil)
+	}
+	p.advance(now)
+}
+
+func (p *Proxy) begin(b *batch, now time.Time) bool {
+	if !p.mayStart(now) {
+		return false
+	}
+	*b = batch{
+		ctx: b.ctx, cancel: b.cancel, items: b.items[:0], keys: b.keys[:0],
+		started: now, limit: p.shape.Batch, probe: p.pace.outage != nil,
+	}
+	if p.take(b); len(b.items) == 0 {
+		return false
+	}
+	if b.ctx == nil || b.ctx.Err() != nil {
+		b.ctx, b.cancel = context.WithCancelCause(p.work)
+	}
+	if !b.closed {
+		p.filling = b
+	}
+	b.open = true
+	p.running++
+	p.pace.started(p.running, now)
+	return true
+}
+
+// errEmpty is send's result when the sink refused every message as it was added.
+var errEmpty = errors.New("nothing to commit")
+
+// send fills and commits b. It lets go of the lock while the sink works.
+func (p *Proxy) send(b *batch) error {
+	p.mu.Unlock()
+	out, err := p.sink.Open(b.ctx)
+	for err == nil {
+		n, addErr := p.add(out, b.items[b.added:])
+		if addErr == nil && b.closed && !p.shape.Streams { // the usual push: no need for the lock
+			b.added += n
+			break
+		}
+		p.mu.Lock()
+		err = p.afterAdd(b, n, addErr)
+		more := err == nil && p.takeMore(b)
+		if b.closed = b.closed || !more; b.closed && p.filling == b {
+			p.filling = nil
+			p.advance(time.Now())
+		}
+		if err == nil && b.size.Messages == 0 && !more {
+			err = errEmpty
+		}
+		p.mu.Unlock()
+		if !more {
+			break
+		}
+	}
+	if err == nil {
+		err = out.Commit()
+	}
+	p.mu.Lock()
+	return err
+}
+
+// add runs without the lock. It returns how many items went in before an error.
+func (p *Proxy) add(out Batch, items []*item) (int, error) {
+	for i, it := range items {
+		if err := out.Add(&it.Message); err != nil {
+			return i, err
+		}
+	}
+	return len(items), nil
+}
+
+// afterAdd accounts for n added messages and the error that stopped the next.
+// It returns that error if it is an outage.
+func (p *Proxy) afterAdd(b *batch, n int, err error) error {
+	now := time.Now()
+	b.added += n
+	refused, isRefusal := errors.AsType[*Refused](err)
+	if isRefusal || errors.Is(err, ErrFull) {
+		rest := slices.Clone(b.items[b.added:])
+		b.items = b.items[:b.added]
+		for _, it := range rest {
+			p.leave(b, it)
+		}
+		switch first := rest[0]; {
+		case !isRefusal:
+			b.closed = true
+			p.requeue(rest...)
+		case first.leads:
+			p.requeue(rest[1:]...)
+			p.fail(first, refused, refused.Reason, now)
+		default: // it may fail only once the earlier messages of its key are safe
+			first.maxBatch = 1
+			p.requeue(rest...)
+		}
+		err = nil
+	}
+	if err == nil && p.shape.Streams && !b.probe {
+		p.dropPayloads(b, now)
+	}
+	p.advance(now)
+	return err
+}
+
+// dropPayloads keeps only the leases of b's messages, joined where possible.
+func (p *Proxy) dropPayloads(b *batch, now time.Time) {
+	for _, it := range b.items {
+		last := len(b.leases) - 1
+		if k := it.key; k != nil && it.leads {
+			k.firstID, last = strings.Clone(it.ID), -1
+			b.leaseBytes += keyOverhead + len(k.name)
+		} else if k != nil {
+			last = k.lease
+		}
+		if last < 0 || !b.leases[last].join(it.Lease) {
+			if it.key != nil {
+				it.key.lease = len(b.leases)
+			}
+			b.leases = append(b.leases, it.Lease)
+			b.leaseBytes += leaseOverhead + len(it.Lease.ID)
+		}
+		b.term = b.term.sooner(it.receipt.term)
+		p.noteDelivered(it, "message written to an open file")
+		p.leases.close(it, now)
+	}
+	clear(b.items)
+	b.items, b.added = b.items[:0], 0
+	b.closed = b.closed || b.leaseBytes >= maxLeaseBytes
+}
+
+// takeMore waits until b has more messages to add, or should be committed.
+func (p *Proxy) takeMore(b *batch) bool {
+	var timer *time.Timer
+	idleSince := time.Now()
+	for !b.closed && !p.draining && b.ctx.Err() == nil {
+		now, closeAt := time.Now(), b.started.Add(p.shape.Linger)
+		// A short linger only bounds the wait; what is already here may still join.
+		if p.shape.Streams && !now.Before(closeAt) {
+			return false
+		}
+		if p.take(b); len(b.items) > b.added {
+			return true
+		}
+		if idleAt := idleSince.Add(keyIdle); p.traits.WithholdsKeys && len(b.keys) > 0 && idleAt.Before(closeAt) {
+			closeAt = idleAt
+		}
+		held := p.flow.held
+		held.Bytes += held.Messages * stampBytes
+		starved := p.running == 1 && held.Reaches(p.flow.limit)
+		if b.closed || b.size.Messages == 0 || starved || p.pace.outage != nil || !now.Before(closeAt) {
+			return false
+		}
+		if timer == nil {
+			timer = time.NewTimer(closeAt.Sub(now))
+			defer timer.Stop()
+		}
+		p.mu.Unlock()
+		select {
+		case <-p.arrived:
+		case <-timer.C:
+		case <-b.ctx.Done():
+		}
+		p.mu.Lock()
+	}
+	return false
+}
+
+// finish acts on the outcome of b.
+func (p *Proxy) finish(b *batch, err error, now time.Time) {
+	if p.filling == b {
+		p.filling = nil
+	}
+	if err != nil {
+		for _, it := range b.items {
+			p.leave(b, it)
+		}
+	}
+	refused, isRefusal := errors.AsType[*Refused](err)
+	switch cause := context.Cause(b.ctx); {
+	case err == nil:
+		p.succeed(b, now)
+	case errors.Is(err, errEmpty):
+		b.cancel(err)
+	case cause != nil && !errors.Is(cause, errOverdue):
+		p.retreat(b, now)
+	case isRefusal && cause == nil && len(b.leases) == 0:
+		p.endOutage()
+		p.refuse(b.items, refused, now)
+	default:
+		if cause != nil {
+			err = cause
+		}
+		b.cancel(err)
+		p.noteOutage(b, err, now)
+		p.retreat(b, now)
+	}
+	for _, k := range b.keys {
+		k.batch, k.taken = nil, 0
+		p.review(k)
+	}
+	clear(b.items)
+	clear(b.keys)
+	b.open, b.leases = false, nil
+	p.running--
+}
+
+func (p *Proxy) succeed(b *batch, now time.Time) {
+	p.endOutage()
+	p.pace.succeeded(now.Sub(b.started), p.running)
+	p.flow.countDelivered(b.size.Messages, now)
+	p.status.countBatch(b.size.Messages, now.Sub(b.started), now)
+	for _, it := range b.items {
+		p.noteDelivered(it, "message delivered")
+		p.resolve(it, Ack, 0, now)
+	}
+	p.post(Ack, 0, b.leases...)
+}
+
+// retreat takes back the messages of a batch that failed through no fault of theirs.
+func (p *Proxy) retreat(b *batch, now time.Time) {
+	p.requeue(b.items...)
+	if len(b.leases) > 0 { // their payloads are gone, so the source must send them again
+		p.post(Release, 0, b.leases...)
+		for _, k := range b.keys {
+			if k.taken > 0 {
+				p.handBackKey(k, k.firstID, now)
+			}
+		}
+	}
+	if slices.ContainsFunc(b.items, isLost) {
+		p.handBackWhere(isLost)
+	}
+}
+
+// refuse fails the guilty among the messages of one batch, and resends the others.
+func (p *Proxy) refuse(items []*item, refused *Refused, now time.Time) {
+	if len(items) == 1 {
+		reason, named := refused.Guilty[0]
+		if !named {
+			reason = refused.Reason
+		}
+		p.fail(items[0], refused, reason, now)
+		return
+	}
+	var again []*item
+	var guilty []int
+	for i, it := range items {
+		switch _, named := refused.Guilty[i]; {
+		case named && it.leads:
+			guilty = append(guilty, i)
+			continue
+		case named: // it may fail only once the earlier messages of its key are safe
+			it.maxBatch = 1
+		case len(refused.Guilty) == 0:
+			it.maxBatch = (len(items) + 1) / 2
+		}
+		again = append(again, it)
+	}
+	p.requeue(again...)
+	for _, i := range guilty {
+		p.fail(items[i], refused, refused.Guilty[i], now)
+	}
+}

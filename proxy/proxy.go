@@ -1,0 +1,229 @@
+// Package proxy is the delivery loop. It leases messages from a [Source],
+// batches them for a [Sink] and settles each by its outcome, and so is the one
+// place that knows of flow control, order, attempts, backoff and dead letters.
+//
+// A message moves through these hands:
+//
+//	receive ─► queue ─► batch ─► settle
+//	             ▲        │ refused
+//	             └ wait ◄─┴─► dead letter
+//
+// One mutex guards all of it. Methods expect it to be held unless they are the
+// body of a goroutine or say otherwise, and it is never held across a call
+// that can block.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/sidepost/sidepost/internal/backoff"
+)
+
+// Options are a subscription's delivery settings. Only Subscription is required.
+type Options struct {
+	// Subscription is the full resource name.
+	Subscription string
+	// Outstanding limits what is leased and unsettled. A zero field adapts to the sink.
+	Outstanding Limits
+	// MaxExtension bounds one delivery, from its start. The default is an hour.
+	MaxExtension time.Duration
+	// MinPerExtension and MaxPerExtension bound each extension of a lease.
+	MinPerExtension, MaxPerExtension time.Duration
+	// Retry is the retry policy. A failed message waits the longer of it and the push backoff.
+	Retry backoff.Policy
+	// DeadLetterTopic, if set, takes a message whose attempt number MaxAttempts fails.
+	DeadLetterTopic string
+	MaxAttempts     int
+	// RateLimit caps the batches started per second.
+	RateLimit float64
+	// Ready is polled, and nothing is pulled or sent while it returns an error.
+	Ready func(context.Context) error
+
+	Log *slog.Logger
+	// LogIDs logs every delivered message, not only those that fail.
+	LogIDs bool
+}
+
+// A Proxy delivers one subscription.
+type Proxy struct {
+	source Source
+	sink   Sink
+	traits Traits
+	shape  Shape
+	opts   Options
+
+	stopPulling context.CancelFunc
+	pulling     sync.WaitGroup
+	work        context.Context // parent of every batch and dead letter
+	stopWork    context.CancelFunc
+	working     sync.WaitGroup
+	stopUpkeep  context.CancelFunc
+	upkeep      sync.WaitGroup
+
+	mu       sync.Mutex
+	draining bool
+	queue    queue
+	flow     flow
+	pace     pace
+	waits    waits
+	leases   leases
+	outbox   outbox
+	status   Status
+
+	batches  map[*batch]struct{} // one per worker
+	running  int                 // uncommitted batches
+	filling  *batch              // the one batch that still takes messages
+	starting bool                // a worker is about to look for a batch
+	letters  []*item             // waiting to be forwarded
+	mailing  bool                // a goroutine is forwarding them
+
+	alarm   *time.Timer
+	alarmAt time.Time
+	arrived signal // for the filling batch
+	room    signal // for the receiver
+	idle    signal // for Drain
+}
+
+// Start begins to deliver from source to sink. The caller closes both after Drain.
+func Start(source Source, sink Sink, opts Options) *Proxy {
+	opts.MaxExtension = cmp.Or(opts.MaxExtension, time.Hour)
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("subscription", opts.Subscription)
+	shape := sink.Shape()
+	shape.Batch.Messages = cmp.Or(shape.Batch.Messages, math.MaxInt)
+	shape.Batch.Bytes = cmp.Or(shape.Batch.Bytes, math.MaxInt)
+	shape.Linger = min(shape.Linger, opts.MaxExtension/10*9) // leave time to commit
+
+	p := &Proxy{
+		source: source, sink: sink, traits: source.Traits(), shape: shape, opts: opts,
+		queue:   queue{keys: map[string]*key{}, barriers: map[string]*barrier{}},
+		pace:    newPace(shape, opts.RateLimit),
+		leases:  leases{receipts: map[*receipt]struct{}{}, wake: newSignal()},
+		outbox:  outbox{some: newSignal(), enough: newSignal()},
+		status:  Status{Outcomes: map[Class]uint64{}},
+		batches: map[*batch]struct{}{},
+		arrived: newSignal(), room: newSignal(), idle: newSignal(),
+	}
+	var pull, upkeep context.Context
+	pull, p.stopPulling = context.WithCancel(context.Background())
+	upkeep, p.stopUpkeep = context.WithCancel(context.Background())
+	p.work, p.stopWork = context.WithCancel(context.Background())
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if opts.Ready != nil {
+		p.pace.notReady = errors.New("waiting for the first answer from the ready URL")
+		p.pulling.Go(func() { p.pollReady(pull) })
+	}
+	p.pulling.Go(func() { p.receive(pull) })
+	p.upkeep.Go(func() { p.keepLeases(upkeep) })
+	p.upkeep.Go(func() { p.settle(upkeep) })
+	p.advance(time.Now())
+	return p
+}
+
+// settleGrace is how long Drain goes on past its deadline to settle what is left.
+const settleGrace = time.Second
+
+// Drain stops pulling, hands back what has not started, and waits for the rest
+// to finish. When ctx ends it cancels the rest and hands that back too. It
+// returns once every goroutine has, and must be called exactly once.
+func (p *Proxy) Drain(ctx context.Context) {
+	p.mu.Lock()
+	p.draining = true
+	p.advance(time.Now())
+	p.mu.Unlock()
+
+	// Hand nothing back while a stream is open, or it would come straight here again.
+	p.stopPulling()
+	p.pulling.Wait()
+
+	for !p.handBackUnstarted() && ctx.Err() == nil {
+		select {
+		case <-p.idle:
+		case <-ctx.Done():
+		}
+	}
+	p.stopWork()
+	p.working.Wait()
+	p.handBackUnstarted()
+
+	overdue := time.AfterFunc(settleGrace, p.stopUpkeep)
+	defer overdue.Stop()
+	for !p.settled() {
+		<-p.idle
+	}
+	p.stopUpkeep()
+	p.upkeep.Wait()
+}
+
+// handBackUnstarted takes the lock, and reports whether all work has ended.
+func (p *Proxy) handBackUnstarted() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.alarm != nil {
+		p.alarm.Stop()
+	}
+	// A key that is in a batch follows that batch, so that its acks go first.
+	p.handBackWhere(func(it *item) bool { return it.key == nil || it.key.batch == nil })
+	p.outbox.enough.send()
+	return p.running == 0 && !p.mailing
+}
+
+// advance starts whatever the last change of state has made possible.
+func (p *Proxy) advance(now time.Time) {
+	p.adjustLimit()
+	if p.filling != nil {
+		p.arrived.send()
+	}
+	if p.draining {
+		p.idle.send()
+		return
+	}
+	if p.flow.blocked && p.hasRoom() {
+		p.room.send()
+	}
+	p.relieve(now)
+	if !p.starting && p.mayStart(now) {
+		p.starting = true
+		p.working.Go(p.deliver)
+	}
+}
+
+// wakeAt makes sure that due messages are looked at, and advance is called, by t.
+func (p *Proxy) wakeAt(t time.Time) {
+	if p.draining || (!p.alarmAt.IsZero() && !t.Before(p.alarmAt)) {
+		return
+	}
+	p.alarmAt = t
+	if p.alarm != nil {
+		p.alarm.Reset(time.Until(t))
+		return
+	}
+	p.alarm = time.AfterFunc(time.Until(t), func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.alarmAt = (time.Time{}); !p.draining {
+			now := time.Now()
+			p.resumeDue(now)
+			p.advance(now)
+		}
+	})
+}
+
+// A signal wakes one waiter, now or when it next waits.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

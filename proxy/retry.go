@@ -1,0 +1,203 @@
+package proxy
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/internal/timeq"
+	"github.com/sidepost/sidepost/message"
+)
+
+const (
+	// reliefInterval bounds how often waiting messages go back early.
+	reliefInterval = 100 * time.Millisecond
+	// maxRemembered bounds each of the two generations of remembered failures.
+	maxRemembered  = 50_000
+	forwardTimeout = 30 * time.Second
+)
+
+// waits holds failed messages for a broker that cannot delay them itself.
+type waits struct {
+	byDue      timeq.Queue[*item]
+	nextRelief time.Time
+	// Such a broker forgets failures, so the proxy remembers them by message ID.
+	recent, older map[string]failures
+}
+
+type failures struct {
+	count int
+	due   time.Time
+}
+
+// recall works out which attempt a new message is on.
+func (p *Proxy) recall(it *item) {
+	it.attempt = max(it.Attempt, 1)
+	if !p.traits.DelaysRetries {
+		past, ok := p.waits.recent[it.ID]
+		if !ok {
+			past = p.waits.older[it.ID]
+		}
+		it.attempt, it.due = past.count+1, past.due
+	}
+	p.showAttempt(it)
+}
+
+// showAttempt lets the destination see a count only under a dead-letter
+// policy: ours, or that of the upstream subscription.
+func (p *Proxy) showAttempt(it *item) {
+	if p.opts.DeadLetterTopic != "" {
+		it.Attempt = it.attempt
+	} else if p.traits.DelaysRetries {
+		it.Attempt = 0
+	}
+}
+
+// fail spends an attempt of a message that is in no queue or batch.
+func (p *Proxy) fail(it *item, refused *Refused, reason string, now time.Time) {
+	p.noteFailure(it, refused, reason, now)
+	if p.draining || it.lost { // the application may well be stopping too
+		p.handBack(it, Release, 0, now)
+		return
+	}
+	if it.attempt == 1 {
+		p.pace.failed(now)
+	}
+	it.cause = deadletter.Cause{Reason: reason}
+	it.due = now.Add(max(backoff.Push.Delay(it.attempt), p.opts.Retry.Delay(it.attempt), refused.RetryAfter))
+	if p.opts.DeadLetterTopic == "" || it.attempt < p.opts.MaxAttempts {
+		p.retry(it, now)
+		return
+	}
+	p.stall(it)
+	p.letters = append(p.letters, it)
+	if !p.mailing {
+		p.mailing = true
+		p.working.Go(p.forward)
+	}
+}
+
+// retry arranges for a failed message to be tried again when it is due.
+func (p *Proxy) retry(it *item, now time.Time) {
+	if p.traits.DelaysRetries {
+		p.handBack(it, Retry, it.due.Sub(now), now)
+		return
+	}
+	w := &p.waits
+	if w.recent == nil || len(w.recent) >= maxRemembered {
+		w.older, w.recent = w.recent, map[string]failures{}
+	}
+	w.recent[strings.Clone(it.ID)] = failures{it.attempt, it.due}
+	it.attempt++
+	p.showAttempt(it)
+	// Without a dead-letter topic of our own, a nack lets the upstream's policies apply.
+	it.resend = p.opts.DeadLetterTopic != ""
+	p.wait(it)
+}
+
+// wait keeps a message under its lease until it is due.
+func (p *Proxy) wait(it *item) {
+	it.Message = it.Clone() // or it would keep its whole batch in memory
+	p.stall(it)
+	p.waits.byDue.Push(it.due, it)
+	p.wakeAt(it.due)
+}
+
+// stall stops a message, and with it the later ones of its key.
+func (p *Proxy) stall(it *item) {
+	if it.key != nil {
+		it.key.blocker = it
+	}
+	p.flow.stalled = p.flow.stalled.Plus(it.withFollowers())
+}
+
+func (p *Proxy) unstall(it *item) {
+	if it.key != nil {
+		it.key.blocker = nil
+	}
+	p.flow.stalled = p.flow.stalled.Minus(it.withFollowers())
+}
+
+func (it *item) withFollowers() Limits {
+	total := it.Lease.Limits
+	if it.key != nil {
+		for _, later := range it.key.items {
+			total = total.Plus(later.Lease.Limits)
+		}
+	}
+	return total
+}
+
+func (p *Proxy) resumeDue(now time.Time) {
+	var again []*item
+	due := &p.waits.byDue
+	for it, ok := due.PopDue(now); ok; it, ok = due.PopDue(now) {
+		p.unstall(it)
+		if it.resend {
+			again = append(again, it)
+		} else {
+			p.handBack(it, Release, 0, now)
+		}
+	}
+	p.requeue(again...)
+	if due.Len() > 0 {
+		p.wakeAt(due.Next())
+	}
+}
+
+// relieve hands some waiting messages back early if they fill the flow limit.
+func (p *Proxy) relieve(now time.Time) {
+	w, stalled, limit := &p.waits, p.flow.stalled, p.flow.limit
+	crowded := stalled.Messages*4 > limit.Messages*3 || stalled.Bytes*4 > min(limit.Bytes, max(p.opts.Outstanding.Bytes, defaultBytes))*3
+	if w.byDue.Len() == 0 || !crowded || p.flow.allowed.Messages == 0 {
+		return
+	}
+	if !now.Before(w.nextRelief) {
+		w.nextRelief = now.Add(reliefInterval)
+		for range min(w.byDue.Len()/8+1, 100) {
+			it := w.byDue.PopLate()
+			p.unstall(it)
+			p.handBack(it, Release, 0, now)
+		}
+	}
+	p.wakeAt(w.nextRelief)
+}
+
+// forward publishes dead letters, and acks each once its letter is safe.
+func (p *Proxy) forward() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.letters) > 0 {
+		items := p.letters
+		p.letters = nil
+		letters := make([]message.Message, len(items))
+		for i, it := range items {
+			letters[i] = deadletter.Letter(&it.Message, p.opts.Subscription, it.attempt, it.cause)
+		}
+
+		p.mu.Unlock()
+		ctx, cancel := context.WithTimeout(p.work, forwardTimeout)
+		err := p.source.Forward(ctx, p.opts.DeadLetterTopic, letters)
+		cancel()
+		p.mu.Lock()
+
+		now := time.Now()
+		p.noteForward(items, err)
+		for _, it := range items {
+			k := it.key
+			p.unstall(it)
+			if err != nil {
+				p.retry(it, now)
+				continue
+			}
+			p.resolve(it, Ack, 0, now)
+			if k != nil {
+				p.review(k)
+			}
+		}
+		p.advance(now)
+	}
+	p.mailing = false
+}

@@ -1,0 +1,148 @@
+package proxy
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// LatencyBounds are the upper bounds of the buckets in [Status.Latency].
+var LatencyBounds = [...]time.Duration{
+	time.Millisecond, 5 * time.Millisecond, 25 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond,
+	time.Second, 2500 * time.Millisecond, 10 * time.Second, time.Minute, 10 * time.Minute, time.Hour,
+}
+
+const (
+	keptFailures = 20
+	// A refusal that is not repeated within the longest retry delay no longer
+	// sets the state: its message has expired, or gone to another replica.
+	refusalLife = 11 * time.Minute
+)
+
+// Status is what a proxy is doing, and has done since it started.
+type Status struct {
+	State State
+	// Problem explains a state other than StateActive.
+	Problem string
+	// DeadLetterProblem says why the last dead letter could not be forwarded.
+	DeadLetterProblem string
+
+	Outstanding Limits
+	Window      int
+
+	// Outcomes counts messages, except that an outage counts once per batch.
+	Outcomes     map[Class]uint64
+	Batches      uint64
+	DeadLettered uint64
+	Extensions   uint64
+	// Latency counts committed batches by how long they took; the last bucket has no bound.
+	Latency    [len(LatencyBounds) + 1]uint64
+	LatencySum time.Duration
+
+	LastDelivery time.Time
+	// Failures are the most recent, oldest first.
+	Failures []Failure
+
+	sourceErr error
+	refusal   *Refused // the last that set a state
+	refusedID string   // its message, whose success or departure clears it
+	refusedAt time.Time
+}
+
+// A Failure is one failed attempt.
+type Failure struct {
+	Time      time.Time `json:"time"`
+	MessageID string    `json:"messageId"`
+	Attempt   int       `json:"attempt"`
+	Reason    string    `json:"reason"`
+}
+
+// Status returns a snapshot. It takes the lock.
+func (p *Proxy) Status() Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.status
+	s.Outcomes, s.Failures = maps.Clone(s.Outcomes), slices.Clone(s.Failures)
+	s.Outstanding, s.Window, s.State = p.flow.held, p.pace.window, StateActive
+	switch err := cmp.Or(s.sourceErr, p.pace.outage); {
+	case p.draining:
+		s.State = StateStopped
+	case p.pace.notReady != nil:
+		s.State, s.Problem = StateNotReady, p.pace.notReady.Error()
+	case err != nil:
+		s.State, s.Problem = stateOf(err), err.Error()
+	case s.refusal != nil && time.Since(s.refusedAt) < refusalLife:
+		s.State, s.Problem = s.refusal.State, s.refusal.Reason
+	}
+	return s
+}
+
+func stateOf(err error) State {
+	if outage, ok := errors.AsType[*Outage](err); ok && outage.State != "" {
+		return outage.State
+	}
+	return StateUnavailable
+}
+
+func (s *Status) countBatch(messages int, took time.Duration, now time.Time) {
+	s.Outcomes[ClassAck] += uint64(messages)
+	s.Batches++
+	bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
+	s.Latency[bucket]++
+	s.LatencySum += took
+	s.LastDelivery = now
+}
+
+func (s *Status) clearRefusal(id string) {
+	if s.refusal != nil && s.refusedID == id {
+		s.refusal = nil
+	}
+}
+
+func (p *Proxy) noteSource(err error) {
+	switch was := p.status.sourceErr; {
+	case err != nil && (was == nil || was.Error() != err.Error()):
+		p.opts.Log.Error("cannot receive messages", "state", stateOf(err), "error", err)
+	case err == nil && was != nil:
+		p.opts.Log.Info("receiving messages again")
+	}
+	p.status.sourceErr = err
+}
+
+func (p *Proxy) noteDelivered(it *item, event string) {
+	p.status.clearRefusal(it.ID)
+	if p.opts.LogIDs {
+		p.opts.Log.Info(event, "message_id", it.ID, "attempt", it.attempt)
+	}
+}
+
+func (p *Proxy) noteFailure(it *item, refused *Refused, reason string, now time.Time) {
+	s, id := &p.status, strings.Clone(it.ID)
+	s.Outcomes[cmp.Or(refused.Class, ClassInvalid)]++
+	if len(s.Failures) == keptFailures {
+		s.Failures = slices.Delete(s.Failures, 0, 1)
+	}
+	s.Failures = append(s.Failures, Failure{now, id, it.attempt, reason})
+	if refused.State != "" {
+		s.refusal, s.refusedID, s.refusedAt = refused, id, now
+	}
+	p.opts.Log.Warn("delivery failed", "message_id", id, "attempt", it.attempt, "error", reason)
+}
+
+func (p *Proxy) noteForward(items []*item, err error) {
+	s := &p.status
+	if err != nil {
+		s.DeadLetterProblem = err.Error()
+		p.opts.Log.Error("cannot forward dead letters; the messages stay", "message_id", items[0].ID, "messages", len(items), "error", err)
+		return
+	}
+	s.DeadLetterProblem = ""
+	s.DeadLettered += uint64(len(items))
+	for _, it := range items {
+		s.clearRefusal(it.ID)
+		p.opts.Log.Warn("message dead-lettered", "message_id", it.ID, "topic", p.opts.DeadLetterTopic, "error", it.cause.Reason)
+	}
+}

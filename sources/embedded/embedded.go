@@ -1,0 +1,113 @@
+// Package embedded is the source for Sidepost's own broker. It is a function
+// call away, so nothing is encoded, and handing back spends no attempt.
+package embedded
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+// A Source reads one subscription of a broker.
+type Source struct {
+	broker   *broker.Broker
+	consumer *broker.Consumer
+	failed   bool // the last Receive did
+}
+
+// New returns a source that leases at most perKey messages of one ordering key
+// at a time. That should be what the sink takes in one batch: any more could
+// only wait, in room that other keys could use.
+func New(b *broker.Broker, s *broker.Subscription, perKey int) *Source {
+	return &Source{broker: b, consumer: s.Consume(perKey)}
+}
+
+// Traits implements [proxy.Source]. Leases here do not run out; extending one
+// only finds out whether a seek or retention has ended it.
+func (s *Source) Traits() proxy.Traits {
+	return proxy.Traits{Lease: 10 * time.Second, DelaysRetries: true, SettleDelay: time.Millisecond}
+}
+
+// Allow implements [proxy.Source].
+func (s *Source) Allow(limit proxy.Limits) { s.consumer.Allow(broker.Room(limit)) }
+
+// Receive implements [proxy.Source].
+func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	wait := ctx
+	if s.failed { // look once, to say at once whether it works again
+		var cancel context.CancelFunc
+		wait, cancel = context.WithCancel(ctx)
+		cancel()
+	}
+	var deliveries []proxy.Delivery
+	var epoch string
+	err := s.consumer.Lease(wait, func(m *message.Message, t broker.Ticket, expect int) {
+		if deliveries == nil {
+			deliveries, epoch = make([]proxy.Delivery, 0, expect), strconv.FormatUint(t.Epoch, 10)
+		}
+		lease := proxy.Lease{ID: epoch, Key: t.Key, Index: t.Index, Limits: proxy.Limits{Messages: 1, Bytes: m.Size()}}
+		deliveries = append(deliveries, proxy.Delivery{Message: *m, Lease: lease})
+	})
+	if s.failed = err != nil && !errors.Is(err, wait.Err()); s.failed {
+		return nil, plain(err)
+	}
+	return deliveries, ctx.Err()
+}
+
+// Settle implements [proxy.Source].
+func (s *Source) Settle(_ context.Context, op proxy.Op, d time.Duration, leases []proxy.Lease) (lost []proxy.Lease, err error) {
+	var tickets []broker.Ticket
+	bytes := 0
+	for _, l := range leases {
+		epoch, err := strconv.ParseUint(l.ID, 10, 64)
+		if err != nil {
+			return nil, err
+		}
+		t := broker.Ticket{Epoch: epoch, Key: l.Key, Index: l.Index, Count: l.Messages}
+		bytes += l.Bytes
+		if op == proxy.Extend {
+			if !s.consumer.Valid(t) {
+				lost = append(lost, l)
+			}
+		} else if n := len(tickets) - 1; n >= 0 && follows(t, tickets[n]) {
+			tickets[n].Count += t.Count
+		} else {
+			tickets = append(tickets, t)
+		}
+	}
+	switch op {
+	case proxy.Ack:
+		s.consumer.Ack(tickets, bytes)
+	case proxy.Retry:
+		s.consumer.Retry(tickets, bytes, d)
+	case proxy.Release:
+		s.consumer.Release(tickets, bytes)
+	case proxy.Extend:
+	}
+	return lost, nil
+}
+
+func follows(t, previous broker.Ticket) bool {
+	return t.Index == previous.Index+uint64(previous.Count) && t.Key == previous.Key && t.Epoch == previous.Epoch
+}
+
+// Forward implements [proxy.Source].
+func (s *Source) Forward(_ context.Context, topic string, letters []message.Message) error {
+	if err := s.broker.Forward(topic, letters); err != nil {
+		return plain(err)
+	}
+	return nil
+}
+
+// plain drops the gRPC code from one of the broker's errors.
+func plain(err error) error { return errors.New(status.Convert(err).Message()) }
