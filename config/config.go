@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/proto"
 )
 
 // Config is everything a process is told at start. An env tag gives a field's
@@ -147,4 +148,11 @@ func (d Delivery) EffectivePushTimeout(s *pubsubpb.Subscription, source SourceKi
 	default:
 		return min(time.Duration(s.GetAckDeadlineSeconds())*time.Second, d.MaxExtension)
 	}
+}
+
+// SameDestination reports whether two normalized subscriptions deliver to the same place in the same way.
+func SameDestination(a, b *pubsubpb.Subscription) bool {
+	return proto.Equal(a.GetPushConfig(), b.GetPushConfig()) &&
+		proto.Equal(a.GetBigqueryConfig(), b.GetBigqueryConfig()) &&
+		proto.Equal(a.GetCloudStorageConfig(), b.GetCloudStorageConfig())
 }

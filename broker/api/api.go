@@ -1,0 +1,113 @@
+// Package api serves Google's Pub/Sub API, so that its official clients work
+// unchanged. It validates requests and leaves the work to a broker.
+package api
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	_ "google.golang.org/grpc/encoding/gzip" // publishers may compress
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+// Options say what to serve. Only Broker is required.
+type Options struct {
+	Broker *broker.Broker
+	Rules  config.Rules
+	Access auth.Access
+	// Deliveries is whoever runs the push and export subscriptions.
+	Deliveries Deliveries
+	// Stopping is closed to end the pulls that are waiting, and refuse new ones.
+	Stopping <-chan struct{}
+}
+
+// Deliveries is what the API needs to know of push and export.
+type Deliveries interface {
+	// Admit returns a gRPC status if a subscription's destination cannot be used.
+	Admit(ctx context.Context, s *pubsubpb.Subscription, topic *pubsubpb.Topic) error
+	// State is the health of the named subscription's delivery.
+	State(subscription string) proxy.State
+}
+
+// maxRequestBytes is well above Pub/Sub's limit on a publish. A request that
+// gRPC itself refuses fails with RESOURCE_EXHAUSTED, which clients retry in vain.
+const maxRequestBytes = 24 << 20
+
+// NewGRPCServer returns a server for the API.
+func NewGRPCServer(opts Options) *grpc.Server {
+	server := grpc.NewServer(
+		grpc.ForceServerCodecV2(wire.Codec{}),
+		grpc.MaxRecvMsgSize(maxRequestBytes),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.WaitForHandlers(true),
+		grpc.ReadBufferSize(128<<10),
+		grpc.WriteBufferSize(128<<10),
+		// A tap runs before the body is read, so a stranger cannot make us buffer one.
+		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
+			var authorization string
+			if values := info.Header.Get("authorization"); len(values) > 0 {
+				authorization = values[0]
+			}
+			if err := opts.Access.CheckToken(authorization); err != nil {
+				return nil, status.Error(codes.Unauthenticated, err.Error())
+			}
+			return ctx, nil
+		}),
+	)
+
+	pub := &publisher{Options: opts}
+	server.RegisterService(withRaw(pubsubpb.Publisher_ServiceDesc, "Publish", pub.publish), pub)
+
+	sub := &subscriber{Options: opts}
+	desc := withRaw(pubsubpb.Subscriber_ServiceDesc, "Pull", sub.pull)
+	server.RegisterService(desc, sub)
+	return server
+}
+
+// withRaw returns a service in which one method takes and gives encoded
+// messages, so that payloads are not copied into and out of generated types.
+func withRaw(service grpc.ServiceDesc, method string, handle func(context.Context, wire.Raw) (wire.Raw, error)) *grpc.ServiceDesc {
+	service.Methods = slices.Clone(service.Methods)
+	i := slices.IndexFunc(service.Methods, func(m grpc.MethodDesc) bool { return m.MethodName == method })
+	service.Methods[i].Handler = func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+		var request wire.Raw
+		if err := decode(&request); err != nil {
+			return nil, err
+		}
+		response, err := handle(ctx, request)
+		return &response, err
+	}
+	return &service
+}
+
+func invalid(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
+}
+
+// asInvalid turns a validator's error, which may be nil, into a status.
+func asInvalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return status.Error(codes.InvalidArgument, err.Error())
+}
+
+func checkName(kind resource.Kind, name string) error {
+	if err := resource.Check(kind, name); err != nil {
+		return invalid("invalid resource name %.300q: %v", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,76 @@
+package api
+
+import (
+	"context"
+	"strconv"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/message"
+)
+
+// publish is Publish, from an encoded PublishRequest to an encoded PublishResponse.
+func (p *publisher) publish(_ context.Context, request wire.Raw) (wire.Raw, error) {
+	name, messages, err := readPublishRequest(request)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := p.topic(name); err != nil {
+		return nil, err
+	}
+	first, err := p.Broker.Publish(name, messages)
+	if err != nil {
+		return nil, err
+	}
+	var digits [20]byte
+	response := make(wire.Raw, 0, len(messages)*len(digits))
+	for i := range messages {
+		response = wire.AppendField(response, 1, strconv.AppendUint(digits[:0], first+uint64(i), 10))
+	}
+	return response, nil
+}
+
+// readPublishRequest decodes a request in place, and holds it to Pub/Sub's limits.
+func readPublishRequest(request []byte) (topic string, messages []message.Message, err error) {
+	if len(request) > message.MaxRequestBytes {
+		return "", nil, invalid("the request has %d bytes, and the limit is %d; send fewer or smaller messages", len(request), message.MaxRequestBytes)
+	}
+	count := 0
+	f := wire.Read(request)
+	for f.Next() {
+		switch f.Number {
+		case 1:
+			topic = f.Text()
+		case 2:
+			count++
+		}
+	}
+	if f.Err() != nil {
+		return "", nil, invalid("decode the request: %v", f.Err())
+	}
+	if count == 0 || count > message.MaxRequestMessages {
+		return "", nil, invalid("the request has %d messages; it needs 1 to %d", count, message.MaxRequestMessages)
+	}
+
+	var decoder message.Decoder
+	messages = make([]message.Message, count)
+	for f, i := wire.Read(request), 0; f.Next(); {
+		if f.Number != 2 {
+			continue
+		}
+		m := &messages[i]
+		if err = decoder.Decode(f.Bytes, m); err == nil {
+			err = m.Check()
+		}
+		if err != nil {
+			return "", nil, invalid("messages[%d]: %v", i, err)
+		}
+		if m.OrderingKey != messages[0].OrderingKey {
+			return "", nil, status.Error(codes.FailedPrecondition, "the messages of one request must all have the same ordering key, or none")
+		}
+		i++
+	}
+	return topic, messages, nil
+}
