@@ -198,6 +198,9 @@ func (s *Subscription) usable() error {
 // replaces them, so the pointer changes exactly when they do.
 func (s *Subscription) Settings() *pubsubpb.Subscription { return s.settings.Load() }
 
+// ID tells the subscription from any other that had or will have its name.
+func (s *Subscription) ID() uint64 { return s.id }
+
 // Topic returns the settings of its topic, which must not be modified.
 func (s *Subscription) Topic() *pubsubpb.Topic { return s.topic.settings.Load() }
 

@@ -1,0 +1,81 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/sidepost/sidepost/broker/api"
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+// A backend is the broker that SIDEPOST_SOURCE names.
+type backend interface {
+	// targets returns the subscriptions that should be delivered now.
+	targets() []target
+	// changes signals when targets may have changed. It is nil if they never do.
+	changes() <-chan struct{}
+	// expose fills in what the API serves from.
+	expose(*api.Options)
+	close() error
+}
+
+// A target is a subscription with a destination.
+type target struct {
+	config.Subscription
+	// topic may be nil on an external source.
+	topic *pubsubpb.Topic
+	// instance changes if the subscription is deleted and made again.
+	instance uint64
+	// open returns its source, for a sink of the given shape, and what closes that.
+	open func(proxy.Shape) (proxy.Source, func() error)
+}
+
+func openBackend(ctx context.Context, cfg *config.Config, log *slog.Logger) (backend, error) {
+	switch cfg.Source.Kind {
+	case config.Embedded:
+		return openEmbedded(cfg, log)
+	case config.PubSub:
+		return openPubSub(ctx, cfg)
+	default:
+		return nil, fmt.Errorf("source %s is not supported; set SIDEPOST_SOURCE to embedded or pubsub", cfg.Source)
+	}
+}
+
+// declaredTargets returns a target for each declared subscription that has a destination.
+func declaredTargets(cfg *config.Config, open func(config.Subscription, proxy.Shape) (proxy.Source, func() error)) []target {
+	var targets []target
+	for _, sub := range cfg.Subscriptions {
+		if config.HasDestination(sub.Subscription) {
+			targets = append(targets, target{
+				Subscription: sub,
+				topic:        declaredTopic(cfg, sub.GetTopic()),
+				open:         func(shape proxy.Shape) (proxy.Source, func() error) { return open(sub, shape) },
+			})
+		}
+	}
+	return targets
+}
+
+func declaredTopic(cfg *config.Config, name string) *pubsubpb.Topic {
+	for _, t := range cfg.Topics {
+		if t.GetName() == name {
+			return t
+		}
+	}
+	return nil
+}
+
+// withDelivery pairs settings with the delivery settings declared for their
+// name, or else the defaults. It reports whether the name is declared.
+func withDelivery(cfg *config.Config, settings *pubsubpb.Subscription) (config.Subscription, bool) {
+	for _, sub := range cfg.Subscriptions {
+		if sub.GetName() == settings.GetName() {
+			return config.Subscription{Subscription: settings, Delivery: sub.Delivery}, true
+		}
+	}
+	return config.Subscription{Subscription: settings, Delivery: cfg.Delivery}, false
+}

@@ -1,0 +1,95 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/push"
+)
+
+// A destination is a sink, with what the sidecar needs of it beside delivering.
+type destination struct {
+	proxy.Sink
+	close func() error
+	// preview shows what a message would become.
+	preview func(*message.Message) (string, error)
+	// ready is nil unless the destination has a readiness check.
+	ready func(context.Context) error
+}
+
+// destinations makes the sink that a subscription asks for.
+type destinations struct {
+	cfg    *config.Config
+	signer auth.Signer
+	log    *slog.Logger
+}
+
+// newSigner returns who signs push tokens, and the same as an issuer if that is this process.
+func newSigner(cfg *config.Config, healthPort int) (auth.Signer, *auth.Issuer, error) {
+	if cfg.OIDCSigner == config.SignerGoogle {
+		return auth.Google{}, nil, nil
+	}
+	issuer, err := auth.NewIssuer(auth.IssuerOptions{URL: cfg.Issuer(healthPort), KeyFile: cfg.OIDCKeyFile, DataDir: cfg.DataDir})
+	return issuer, issuer, err
+}
+
+var errBorrowedCredentials = errors.New("this destination needs the process's Google credentials, which serve only declared subscriptions; " +
+	"declare it in the variables or the file, or set SIDEPOST_API_MAY_USE_CREDENTIALS")
+
+// open touches no network.
+func (d *destinations) open(sub config.Subscription, _ *pubsubpb.Topic) (*destination, error) {
+	if d.needsCredentials(sub.Subscription) && !d.mayUseCredentials(sub.Subscription) {
+		return nil, errBorrowedCredentials
+	}
+	if sub.GetPushConfig().GetPushEndpoint() == "" {
+		return nil, errors.New("BigQuery and Cloud Storage subscriptions are not supported")
+	}
+	return d.openPush(sub)
+}
+
+func (d *destinations) needsCredentials(s *pubsubpb.Subscription) bool {
+	return s.GetPushConfig().GetOidcToken() != nil && d.cfg.OIDCSigner == config.SignerGoogle
+}
+
+func (d *destinations) mayUseCredentials(s *pubsubpb.Subscription) bool {
+	return d.cfg.APIMayUseCredentials || slices.ContainsFunc(d.cfg.Subscriptions, func(declared config.Subscription) bool {
+		return declared.GetName() == s.GetName() && config.SameDestination(declared.Subscription, s)
+	})
+}
+
+func (d *destinations) openPush(sub config.Subscription) (*destination, error) {
+	delivery := sub.Delivery
+	sink, err := push.New(push.Options{
+		Subscription:   sub.GetName(),
+		Topic:          sub.GetTopic(),
+		Config:         sub.GetPushConfig(),
+		Signer:         d.signer,
+		Timeout:        delivery.EffectivePushTimeout(sub.Subscription, d.cfg.Source.Kind),
+		MaxConcurrency: delivery.PushMaxConcurrency,
+		CloudEvents:    delivery.PushCloudEvents,
+		ReadyURL:       delivery.PushReadyURL,
+		CAFile:         delivery.PushCAFile,
+		CertFile:       delivery.PushCertFile,
+		KeyFile:        delivery.PushKeyFile,
+	})
+	if err != nil {
+		return nil, err
+	}
+	dest := &destination{
+		Sink:    sink,
+		close:   sink.Close,
+		preview: func(m *message.Message) (string, error) { return sink.Preview(m), nil },
+	}
+	if delivery.PushReadyURL != "" {
+		dest.ready = sink.Ready
+	}
+	return dest, nil
+}

@@ -1,0 +1,65 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+
+	gauth "cloud.google.com/go/auth"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/broker/api"
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sources/pubsub"
+)
+
+// pubsubBackend is Google Pub/Sub, or an emulator.
+type pubsubBackend struct {
+	cfg  *config.Config
+	conn pubsub.Conn
+}
+
+// DialPubSub connects to the Pub/Sub that cfg names.
+func DialPubSub(ctx context.Context, cfg *config.Config) (pubsub.Conn, error) {
+	var creds *gauth.Credentials
+	if cfg.PubSubEmulatorHost == "" {
+		var err error
+		if creds, err = auth.GoogleCredentials(""); err != nil {
+			return nil, err
+		}
+	}
+	return pubsub.Dial(ctx, cfg.PubSubEmulatorHost, creds)
+}
+
+// CredentialsProject returns the project of the default Google credentials.
+func CredentialsProject() (string, error) {
+	creds, err := auth.GoogleCredentials("")
+	if err != nil {
+		return "", err
+	}
+	return creds.ProjectID(context.Background())
+}
+
+func openPubSub(ctx context.Context, cfg *config.Config) (backend, error) {
+	conn, err := DialPubSub(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("connect to Pub/Sub: %w", err)
+	}
+	return &pubsubBackend{cfg: cfg, conn: conn}, nil
+}
+
+func (p *pubsubBackend) changes() <-chan struct{} { return nil }
+func (p *pubsubBackend) expose(*api.Options)      {}
+func (p *pubsubBackend) close() error             { return p.conn.Close() }
+
+func (p *pubsubBackend) targets() []target {
+	return declaredTargets(p.cfg, func(sub config.Subscription, _ proxy.Shape) (proxy.Source, func() error) {
+		source := pubsub.New(p.conn, pubsub.Options{
+			Subscription: sub.GetName(),
+			Ordered:      sub.GetEnableMessageOrdering(),
+			MinExtension: sub.Delivery.MinDurationPerAckExtension,
+			MaxExtension: sub.Delivery.MaxDurationPerAckExtension,
+		})
+		return source, source.Close
+	})
+}

@@ -1,0 +1,94 @@
+// Package sidecar is the running process: a broker, one delivery loop for each
+// push or export subscription, and the listeners around them.
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/config"
+)
+
+// A Sidecar runs until Stop.
+type Sidecar struct {
+	cfg *config.Config
+	log *slog.Logger
+
+	api, health, admin *listener
+	issuer             *auth.Issuer // nil if Google signs
+	backend            backend
+	destinations       *destinations
+	supervisor         *supervisor
+
+	quit     context.Context // ends when someone asks the process to exit
+	askQuit  context.CancelFunc
+	stopping chan struct{}
+	servers  sync.WaitGroup
+}
+
+// Start opens everything that cfg describes. When it returns, the declared
+// resources exist and the listeners serve.
+func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Sidecar, error) {
+	s := &Sidecar{cfg: cfg, log: log, stopping: make(chan struct{})}
+	s.quit, s.askQuit = context.WithCancel(context.Background())
+	if err := s.open(ctx); err != nil {
+		return nil, errors.Join(err, s.Stop())
+	}
+	log.Info("sidepost started", "source", cfg.Source.String(), "api", s.APIAddress(), "health", s.HealthAddress(), "admin", s.AdminAddress())
+	return s, nil
+}
+
+func (s *Sidecar) open(ctx context.Context) (err error) {
+	if err := s.listen(); err != nil {
+		return err
+	}
+	if s.backend, err = openBackend(ctx, s.cfg, s.log); err != nil {
+		return err
+	}
+	var signer auth.Signer
+	if signer, s.issuer, err = newSigner(s.cfg, s.health.port()); err != nil {
+		return err
+	}
+	s.destinations = &destinations{cfg: s.cfg, signer: signer, log: s.log}
+	s.supervisor = newSupervisor(s.backend, s.destinations, s.cfg, s.log)
+	if err := s.supervisor.start(ctx); err != nil {
+		return err
+	}
+	s.serveHTTP(s.health, s.healthHandler())
+	s.serveHTTP(s.admin, s.admin.access.Guard(s.adminHandler()))
+	s.serveAPI()
+	return nil
+}
+
+// APIAddress is where the Pub/Sub API listens, or empty if it is not served.
+func (s *Sidecar) APIAddress() string { return s.api.address() }
+
+// HealthAddress is where the probes listen.
+func (s *Sidecar) HealthAddress() string { return s.health.address() }
+
+// AdminAddress is where the console and the commands' endpoints listen.
+func (s *Sidecar) AdminAddress() string { return s.admin.address() }
+
+// Done is closed when /quitquitquit asks the process to exit.
+func (s *Sidecar) Done() <-chan struct{} { return s.quit.Done() }
+
+// Stop drains and closes everything. Publishing goes on during the drain,
+// since the handlers that are finishing may publish; storage closes last.
+func (s *Sidecar) Stop() error {
+	if s.supervisor != nil {
+		<-s.supervisor.drain()
+	}
+	close(s.stopping)
+	for _, l := range []*listener{s.api, s.admin, s.health} {
+		l.close()
+	}
+	s.servers.Wait()
+	s.askQuit()
+	if s.backend == nil {
+		return nil
+	}
+	return s.backend.close()
+}

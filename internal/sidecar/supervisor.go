@@ -1,0 +1,237 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+// A supervisor keeps one delivery loop running for each of its backend's targets.
+type supervisor struct {
+	backend      backend
+	destinations *destinations
+	cfg          *config.Config
+	log          *slog.Logger
+
+	draining   context.Context // ends when the drain begins
+	startDrain context.CancelFunc
+	drained    chan struct{}
+	tasks      sync.WaitGroup
+
+	mu    sync.Mutex
+	loops map[string]*loop
+}
+
+// A loop is one subscription's delivery, under one set of settings.
+type loop struct {
+	target target
+	err    error                       // why it could not start
+	proxy  atomic.Pointer[proxy.Proxy] // nil until its predecessor has drained
+	stop   context.CancelCauseFunc
+	done   chan struct{}
+}
+
+// errDeleted stops a loop without waiting for its requests: there is nothing left to ack.
+var errDeleted = errors.New("subscription deleted")
+
+func newSupervisor(b backend, d *destinations, cfg *config.Config, log *slog.Logger) *supervisor {
+	s := &supervisor{backend: b, destinations: d, cfg: cfg, log: log, drained: make(chan struct{}), loops: map[string]*loop{}}
+	s.draining, s.startDrain = context.WithCancel(context.Background())
+	s.tasks.Add(1) // the drain is not over before it has begun
+	go func() {
+		<-s.draining.Done()
+		s.mu.Lock() // after this, reconcile starts nothing
+		s.tasks.Done()
+		s.mu.Unlock()
+		s.tasks.Wait()
+		close(s.drained)
+	}()
+	return s
+}
+
+// start begins to deliver, unless a declared destination is unusable.
+func (s *supervisor) start(ctx context.Context) error {
+	var faults []error
+	for _, t := range s.backend.targets() {
+		if _, declared := withDelivery(s.cfg, t.Subscription.Subscription); declared {
+			if err := s.check(ctx, t.Subscription, t.topic); err != nil {
+				faults = append(faults, fmt.Errorf("subscription %s: %w", t.GetName(), err))
+			}
+		}
+	}
+	if len(faults) > 0 {
+		return errors.Join(faults...)
+	}
+	s.reconcile()
+	s.tasks.Go(func() {
+		for {
+			select {
+			case <-s.backend.changes():
+				s.reconcile()
+			case <-s.draining.Done():
+				return
+			}
+		}
+	})
+	return nil
+}
+
+func (s *supervisor) check(_ context.Context, sub config.Subscription, topic *pubsubpb.Topic) error {
+	dest, err := s.destinations.open(sub, topic)
+	if err != nil {
+		return err
+	}
+	return dest.close()
+}
+
+// Admit implements [api.Deliveries].
+func (s *supervisor) Admit(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
+	sub, _ := withDelivery(s.cfg, settings)
+	switch err := s.check(ctx, sub, topic); {
+	case err == nil:
+		return nil
+	case errors.Is(err, errBorrowedCredentials):
+		return status.Error(codes.PermissionDenied, err.Error())
+	default:
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+}
+
+// State implements [api.Deliveries].
+func (s *supervisor) State(subscription string) proxy.State {
+	st, _ := s.status(subscription)
+	return st.State
+}
+
+// status reports false for a subscription that is not being delivered.
+func (s *supervisor) status(subscription string) (proxy.Status, bool) {
+	s.mu.Lock()
+	l := s.loops[subscription]
+	s.mu.Unlock()
+	switch {
+	case l == nil:
+		return proxy.Status{State: proxy.StateActive}, false
+	case errors.Is(l.err, errBorrowedCredentials):
+		return proxy.Status{State: proxy.StatePermissionDenied, Problem: l.err.Error()}, true
+	case l.err != nil:
+		return proxy.Status{State: proxy.StateUnavailable, Problem: l.err.Error()}, true
+	case l.proxy.Load() == nil:
+		return proxy.Status{State: proxy.StateActive}, true
+	}
+	return l.proxy.Load().Status(), true
+}
+
+// drain stops every loop for good. The channel closes when they have all finished.
+func (s *supervisor) drain() <-chan struct{} {
+	s.startDrain()
+	return s.drained
+}
+
+// reconcile stops and starts loops to match the backend's targets.
+func (s *supervisor) reconcile() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining.Err() != nil {
+		return
+	}
+	old := s.loops
+	s.loops = map[string]*loop{}
+	for _, t := range s.backend.targets() {
+		l := old[t.GetName()]
+		delete(old, t.GetName())
+		if l == nil || !sameDelivery(l.target, t) {
+			l = s.replace(l, t)
+		}
+		s.loops[t.GetName()] = l
+	}
+	for _, l := range old {
+		l.stop(nil)
+	}
+}
+
+// sameDelivery reports whether a loop for a would also do for b.
+func sameDelivery(a, b target) bool {
+	return a.instance == b.instance &&
+		config.SameDestination(a.Subscription.Subscription, b.Subscription.Subscription) &&
+		a.GetAckDeadlineSeconds() == b.GetAckDeadlineSeconds() &&
+		proto.Equal(a.GetRetryPolicy(), b.GetRetryPolicy()) &&
+		proto.Equal(a.GetDeadLetterPolicy(), b.GetDeadLetterPolicy())
+}
+
+// replace starts a loop for t once previous, which may be nil, has drained, so
+// that their limits never add up.
+func (s *supervisor) replace(previous *loop, t target) *loop {
+	ctx, stop := context.WithCancelCause(s.draining)
+	l := &loop{target: t, stop: stop, done: make(chan struct{})}
+	var dest *destination
+	if dest, l.err = s.destinations.open(t.Subscription, t.topic); l.err != nil {
+		s.log.Error("cannot deliver the subscription", "subscription", t.GetName(), "error", l.err)
+	}
+	s.tasks.Go(func() {
+		defer close(l.done)
+		if previous != nil {
+			var cause error
+			if previous.target.instance != t.instance {
+				cause = errDeleted
+			}
+			previous.stop(cause)
+			<-previous.done
+		}
+		if l.err == nil {
+			s.run(ctx, l, dest)
+		}
+	})
+	return l
+}
+
+// run delivers until ctx ends, then drains.
+func (s *supervisor) run(ctx context.Context, l *loop, dest *destination) {
+	source, closeSource := l.target.open(dest.Shape())
+	p := proxy.Start(source, dest.Sink, s.proxyOptions(l.target.Subscription, dest))
+	l.proxy.Store(p)
+	<-ctx.Done()
+
+	timeout := s.cfg.DrainTimeout
+	if errors.Is(context.Cause(ctx), errDeleted) {
+		timeout = 0
+	}
+	deadline, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	p.Drain(deadline)
+	if err := errors.Join(closeSource(), dest.close()); err != nil {
+		s.log.Warn("cannot close the subscription's connections", "subscription", l.target.GetName(), "error", err)
+	}
+}
+
+func (s *supervisor) proxyOptions(sub config.Subscription, dest *destination) proxy.Options {
+	d := sub.Delivery
+	opts := proxy.Options{
+		Subscription:    sub.GetName(),
+		Outstanding:     proxy.Limits{Messages: d.MaxOutstandingMessages, Bytes: int(d.MaxOutstandingBytes)},
+		MaxExtension:    d.MaxExtension,
+		MinPerExtension: d.MinDurationPerAckExtension,
+		MaxPerExtension: d.MaxDurationPerAckExtension,
+		Retry:           backoff.FromRetryPolicy(sub.GetRetryPolicy()),
+		DeadLetterTopic: sub.GetDeadLetterPolicy().GetDeadLetterTopic(),
+		MaxAttempts:     int(sub.GetDeadLetterPolicy().GetMaxDeliveryAttempts()),
+		Ready:           dest.ready,
+		Log:             s.log,
+		LogIDs:          s.cfg.LogMessageIDs,
+	}
+	if sub.GetPushConfig().GetPushEndpoint() != "" {
+		opts.RateLimit = d.PushRateLimit
+	}
+	return opts
+}
