@@ -67,6 +67,14 @@ func (p *pulls) drop(seq uint64) {
 	delete(p.leases, seq)
 }
 
+// won notes which delivery acked a message. Zero says that none did.
+func (p *pulls) won(seq, delivery uint64) {
+	if len(p.winners) >= maxWinners {
+		clear(p.winners)
+	}
+	p.winners[seq] = delivery
+}
+
 func (s *Subscription) lease(st *Stream, r seglog.Record, t Ticket, expires time.Time) ackID {
 	p := &s.pulls
 	p.lastDelivery++
@@ -177,10 +185,7 @@ func (s *Subscription) ack(seq uint64, l lease, inOrder bool) bool {
 		return true
 	}
 	if _, redelivered := b.failures[seq]; redelivered && inOrder {
-		if len(p.winners) >= maxWinners {
-			clear(p.winners)
-		}
-		p.winners[seq] = l.delivery
+		p.won(seq, l.delivery)
 	}
 	delete(p.leases, seq)
 	b.remove(seq)
@@ -209,10 +214,6 @@ func (s *Subscription) nack(seqs []uint64, cause deadletter.Cause, now time.Time
 	for _, seq := range slices.Compact(seqs) {
 		l := p.leases[seq]
 		p.stats.Nacked++
-		if !b.set.Contains(seq) { // retention took it meanwhile
-			p.drop(seq)
-			continue
-		}
 		attempt := b.failures[seq].count + 1
 		b.fail(seq, l.ticket.Key != "", now, policy.Delay(attempt))
 		if maxAttempts > 0 && attempt >= maxAttempts {

@@ -220,14 +220,16 @@ func (b *backlog) nextDue() time.Time {
 	return next
 }
 
-// dropBefore gives up the messages before first, leased or not.
-func (b *backlog) dropBefore(first uint64) {
-	if b.next(0) >= first {
-		return
+// dropBefore gives up the messages before first, leased or not, and reports
+// whether there were any. The caller then reviews every key.
+func (b *backlog) dropBefore(first uint64) bool {
+	oldest := b.next(0)
+	if oldest >= first {
+		return false
 	}
 	b.reach(first)
 	b.expired += b.set.Rank(first - 1)
-	b.set.RemoveRange(0, first)
+	b.set.RemoveRange(oldest, first)
 	b.edits.progress++
 	if len(b.failures) > 0 {
 		maps.DeleteFunc(b.failures, func(seq uint64, _ failure) bool { return seq < first })
@@ -238,7 +240,5 @@ func (b *backlog) dropBefore(first uint64) {
 			d.key.holds--
 		}
 	}
-	for _, k := range b.keys {
-		b.review(k)
-	}
+	return true
 }

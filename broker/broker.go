@@ -45,6 +45,7 @@ type Broker struct {
 	writing     sync.Mutex
 	logs        map[uint64]*topic // by ID, deleted topics too; under writing alone
 	lastID      uint64
+	closing     bool
 	checkpoints atomic.Uint64 // begun
 	saved       uint64        // the last that succeeded
 
@@ -88,10 +89,13 @@ func Open(dir string, opts Options) (*Broker, error) {
 
 // Close ends every pull, saves progress and unlocks the folder.
 func (b *Broker) Close() error {
+	b.writing.Lock()
 	b.stop()
-	for _, s := range b.Subscriptions() {
+	b.closing = true
+	for _, s := range b.subscriptions {
 		s.end(ErrClosed)
 	}
+	b.writing.Unlock()
 	b.tasks.Wait()
 	b.writing.Lock()
 	defer b.writing.Unlock()

@@ -126,8 +126,8 @@ func (b *Broker) announce(apply func()) {
 func (s *Subscription) unsaved() (writes []write, markSaved func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	edits, active := s.backlog.edits, s.active
-	if edits.progress != s.savedEdits.progress || active.Sub(s.savedActive) >= activityPrecision {
+	edits, idle := s.backlog.edits, s.idle()
+	if edits.progress != s.savedEdits.progress || idle != s.savedIdle {
 		writes = append(writes, s.progressWrite())
 	}
 	if edits.failures != s.savedEdits.failures {
@@ -136,5 +136,5 @@ func (s *Subscription) unsaved() (writes []write, markSaved func()) {
 	if len(writes) == 0 {
 		return nil, nil
 	}
-	return writes, func() { s.savedEdits, s.savedActive = edits, active }
+	return writes, func() { s.savedEdits, s.savedIdle = edits, idle }
 }

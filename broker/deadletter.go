@@ -60,6 +60,9 @@ func (s *Subscription) forward() {
 			if err == nil {
 				p.drop(l.seq)
 				s.backlog.remove(l.seq)
+				if s.Settings().GetEnableExactlyOnceDelivery() {
+					p.won(l.seq, 0)
+				}
 			} else {
 				s.takeBack(l.seq)
 			}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"time"
 
 	"github.com/sidepost/sidepost/broker/seglog"
@@ -118,15 +119,16 @@ func (b *Broker) forgetIfUnused(t *topic) error {
 	if t.name() != DeletedTopic || len(t.subscriptions()) > 0 || t.log.Bytes() > 0 || len(t.retired) > 0 {
 		return nil
 	}
-	// The folder goes first: one without a topic would stop the next start.
-	if err := b.removeLog(t.id); err != nil {
+	// A folder without a topic would stop the next start. So the folder goes
+	// first, and only once no late publish can make it again.
+	if err := errors.Join(t.log.Close(), b.removeLog(t.id)); err != nil {
 		return err
 	}
 	if err := b.store([]write{{topicsBucket, t.id, nil}, {manifestsBucket, t.id, nil}}); err != nil {
 		return err
 	}
 	delete(b.logs, t.id)
-	return t.log.Close()
+	return nil
 }
 
 // retention is how long s keeps an unacked message.
@@ -145,7 +147,16 @@ func (s *Subscription) dropExpired(now time.Time) error {
 	if s.Settings().GetDetached() {
 		return nil
 	}
-	s.backlog.dropBefore(first)
+	if s.backlog.dropBefore(first) {
+		for seq := range s.pulls.leases {
+			if seq < first {
+				s.pulls.drop(seq)
+			}
+		}
+		for _, k := range s.backlog.keys {
+			s.advance(k)
+		}
+	}
 	if dropped := s.backlog.expired - s.loggedExpired; dropped > 0 {
 		s.loggedExpired = s.backlog.expired
 		s.wake.all()

@@ -23,7 +23,7 @@ import (
 //	topics         1 Topic, named "_deleted-topic_" once it is deleted
 //	manifests      by topic: a seglog.Manifest, in that package's encoding
 //	subscriptions  1 Subscription  2 topic ID  3 first sequence number  4 declared
-//	progress       by subscription: 1 unacked set  2 horizon  3 last active, Unix s
+//	progress       by subscription: 1 unacked set  2 horizon  3 time idle, s
 //	failures       by subscription: repeated 1 {1 sequence number  2 count  3 due, Unix ms}
 //
 // An unacked set is a portable 64-bit Roaring bitmap of sequence numbers;
@@ -210,7 +210,7 @@ func readUnacked(f fields) (unacked, error) {
 
 func (s *Subscription) progressWrite() write {
 	value := appendUnacked(nil, &s.backlog.unacked)
-	return write{progressBucket, s.id, wire.AppendVarint(value, 3, uint64(s.active.Unix()))}
+	return write{progressBucket, s.id, wire.AppendVarint(value, 3, uint64(s.idle()/time.Second))}
 }
 
 func (s *Subscription) loadProgress(value []byte) error {
@@ -218,8 +218,8 @@ func (s *Subscription) loadProgress(value []byte) error {
 	if err != nil {
 		return err
 	}
-	s.active = time.Unix(int64(f[3].number), 0)
-	s.savedActive = s.active
+	s.savedIdle = time.Duration(f[3].number) * time.Second
+	s.active = time.Now().Add(-s.savedIdle)
 	s.backlog.unacked, err = readUnacked(f)
 	return err
 }

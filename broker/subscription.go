@@ -22,8 +22,8 @@ const (
 	Declared        // by Sidepost's own variables or file
 )
 
-// activityPrecision is how stale the stored time of a subscription's last activity may be.
-const activityPrecision = time.Minute
+// idlePrecision is what a subscription's stored idle time is rounded down to.
+const idlePrecision = time.Hour
 
 // A Subscription is one subscription, until it is deleted; one created again
 // under its name is another.
@@ -46,7 +46,7 @@ type Subscription struct {
 
 	// Under Broker.writing:
 	savedEdits    edits
-	savedActive   time.Time
+	savedIdle     time.Duration
 	loggedExpired uint64
 }
 
@@ -80,6 +80,9 @@ func (b *Broker) addSubscription(s *Subscription) {
 func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Origin) (*Subscription, error) {
 	b.writing.Lock()
 	defer b.writing.Unlock()
+	if b.closing { // nothing would end it
+		return nil, ErrClosed
+	}
 	if b.subscriptions[settings.GetName()] != nil {
 		return nil, alreadyExists("subscription", settings.GetName())
 	}
@@ -193,6 +196,10 @@ func (s *Subscription) usable() error {
 	}
 	return s.ended
 }
+
+// idle is what is stored towards expiration. It is a length and not a date, as
+// nobody could have used the subscription while the broker was down.
+func (s *Subscription) idle() time.Duration { return time.Since(s.active).Truncate(idlePrecision) }
 
 // Settings returns the stored settings, which must not be modified. An update
 // replaces them, so the pointer changes exactly when they do.

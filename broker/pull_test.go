@@ -1,0 +1,207 @@
+package broker_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/internal/deadletter"
+)
+
+func TestAckNackExtendAndExpiry(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{})
+		r.publish("acked nacked extended left")
+		got := c.expect("acked nacked extended left")
+		equal(r, "attempt without a policy", got[0].GetDeliveryAttempt(), 0)
+		c.ack(got[0])
+		c.nack(got[1])
+		c.extend(time.Minute, got[2])
+		c.ack(c.expect("nacked")...)
+		pass(deadline - time.Second)
+		c.expect("")
+		equal(r, "after the deadline", text(c.pull(10, 2*time.Second)), "left")
+		c.ack(got[3]) // an old ID acks a message that is out again
+		pass(time.Minute)
+		c.ack(c.expect("extended")...)
+		c.wantBacklog(0)
+	})
+}
+
+func TestEachSubscriptionGetsWhatFollowsItsCreation(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		early := r.subscribe("early", &settings{})
+		r.publish("one")
+		late := r.subscribe("late", &settings{})
+		r.publish("two")
+		got := early.expect("one two")
+		early.ack(got...)
+		late.expect("two")
+		_, err := late.sub().Acknowledge(ackIDs(got))
+		r.wantCode(err, codes.InvalidArgument)
+	})
+}
+
+func TestWaitingPullWakes(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c, other := r.subscribe("s", &settings{}), r.subscribe("other", &settings{Topic: deadTopic})
+		time.AfterFunc(time.Second, func() { r.publish("one") })
+		equal(r, "pulled", text(c.pull(1, 2*time.Second)), "one")
+
+		time.AfterFunc(time.Second, func() { r.must(r.b.DeleteSubscription(other.name)) })
+		_, err := other.stream(broker.Unlimited, deadline).Next(r.Context(), 1)
+		r.wantCode(err, codes.NotFound)
+
+		time.AfterFunc(time.Second, func() { r.must(r.b.Close()) })
+		_, err = c.stream(broker.Unlimited, deadline).Next(r.Context(), 1)
+		r.wantCode(err, codes.Unavailable)
+		pass(time.Minute) // past the deadline of the lease that is out
+		r.open()
+		c.expect("one")
+	})
+}
+
+func TestStreamFlowControl(t *testing.T) {
+	for name, limit := range map[string]broker.Room{"messages": {Messages: 2, Bytes: 1000}, "bytes": {Messages: 100, Bytes: 5}} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, broker.Options{}, func(r *rig) {
+				c := r.subscribe("s", &settings{})
+				r.publish("a b c d e f")
+				st := c.stream(limit, deadline)
+				got := c.next(st, 100, time.Second)
+				equal(r, "first", text(got), "a b")
+				equal(r, "when full", len(c.next(st, 100, time.Second)), 0)
+				c.ack(got[0], got[0])
+				equal(r, "after an ack", len(c.next(st, 100, time.Second)), 1)
+				c.nack(got[1], got[1])
+				equal(r, "after a nack", len(c.next(st, 100, time.Second)), 1)
+				equal(r, "after expiry", len(c.next(st, 100, 2*deadline)), 2)
+			})
+		})
+	}
+}
+
+func TestOrderedAcksCountOnlyInOrder(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{EnableMessageOrdering: true})
+		r.publish("k:1 k:2 k:3")
+		got := c.expect("k:1 k:2 k:3")
+		r.publish("k:4 j:1")
+		c.ack(c.expect("j:1")...)
+		c.ack(got[0], got[2])
+		c.nack(got[1])
+		got = c.expect("k:2 k:3 k:4")
+		c.ack(got[2])
+		c.ack(got[1])
+		c.wantBacklog(3)
+		c.ack(got[0])
+		c.wantBacklog(0)
+	})
+}
+
+func TestBlockedKeyHoldsUpNoOther(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		const behind = 30_000
+		c := r.subscribe("s", &settings{EnableMessageOrdering: true, RetryPolicy: retryAfter(time.Minute, time.Minute)})
+		r.publish("k:first")
+		c.nack(c.expect("k:first")...)
+		r.publish(strings.Repeat("k:later ", behind) + "j:1 plain")
+		c.ack(c.expect("j:1 plain")...)
+		got := c.pull(1, 2*time.Minute)
+		equal(r, "after the delay", text(got), "k:first")
+		total := 0
+		for ; len(got) > 0; total += len(got) {
+			c.ack(got...)
+			got = c.pull(1000, time.Second)
+		}
+		equal(r, "messages behind it", total, behind)
+	})
+}
+
+func TestRetryPolicyDelaysOnlyTheFailedMessage(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{RetryPolicy: retryAfter(10*time.Second, 30*time.Second)})
+		r.publish("bad")
+		got := c.expect("bad")
+		for _, want := range []time.Duration{10 * time.Second, 20 * time.Second, 30 * time.Second, 30 * time.Second} {
+			start := time.Now()
+			c.nack(got...)
+			r.publish("good")
+			c.ack(c.expect("good")...)
+			got = c.pull(1, time.Hour)
+			if waited := time.Since(start); waited < want || waited > want*5/4 {
+				r.Fatalf("waited %v, want about %v", waited, want)
+			}
+		}
+	})
+}
+
+func TestDeadLetterFreesItsKey(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{EnableMessageOrdering: true, DeadLetterPolicy: deadAfter(5)})
+		dead := r.subscribe("dead", &settings{Topic: deadTopic})
+		r.publish("k:bad k:good")
+		for attempt := range int32(5) {
+			got := c.expect("k:bad k:good")
+			equal(r, "attempt", got[0].GetDeliveryAttempt(), attempt+1)
+			equal(r, "attempt of the one dragged back", got[1].GetDeliveryAttempt(), 1)
+			c.ack(got[1])
+			c.nack(got[0])
+		}
+		c.wantBacklog(0)
+		equal(r, "count", dead.expect("k:bad")[0].GetMessage().GetAttributes()[deadletter.DeliveryCount], "5")
+		r.publish("k:next")
+		c.expect("k:next")
+	})
+}
+
+func TestMessageStaysIfItsDeadLetterWouldBeDiscarded(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{DeadLetterPolicy: deadAfter(5)})
+		r.publish("bad")
+		for range 6 {
+			c.nack(c.expect("bad")...)
+		}
+		equal(r, "says why", strings.Contains(c.sub().Stats().DeadLetterProblem, "give it a subscription"), true)
+		dead := r.subscribe("dead", &settings{Topic: deadTopic})
+		c.expect("bad")
+		equal(r, "forwarded on expiry", text(dead.pull(1, time.Minute)), "bad")
+		pass(0)
+		equal(r, "stats", c.sub().Stats(), broker.Stats{Nacked: 7, DeadLettered: 1})
+	})
+}
+
+func TestExactlyOnce(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{EnableExactlyOnceDelivery: true, EnableMessageOrdering: true})
+		r.publish("k:1 k:2")
+		old := c.expect("k:1 k:2")
+		pass(deadline + time.Second)
+		equal(r, "expired", len(c.ack(old[0]).Invalid), 1)
+		got := c.expect("k:1 k:2")
+		equal(r, "not the newest", len(c.ack(old[0]).Invalid), 1)
+		equal(r, "out of order", len(c.ack(got[1]).Unordered), 1)
+		rejected := c.ack(got[1], got[0])
+		equal(r, "as a set", len(rejected.Invalid)+len(rejected.Unordered), 0)
+		equal(r, "repeated", len(c.ack(got...).Invalid), 0)
+		equal(r, "late loser", len(c.ack(old...).Invalid), 2)
+		equal(r, "extending what is acked", len(c.extend(deadline, got[0]).Invalid), 1)
+		r.crash()
+		c.expect("")
+	})
+}
+
+func TestExactlyOnceRefusesTheAckOfADeadLetter(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{EnableExactlyOnceDelivery: true, DeadLetterPolicy: deadAfter(1)})
+		dead := r.subscribe("dead", &settings{Topic: deadTopic})
+		r.publish("slow")
+		got := c.expect("slow")
+		pass(deadline + time.Second)
+		dead.expect("slow")
+		equal(r, "refused", len(c.ack(got...).Invalid), 1)
+	})
+}

@@ -1,0 +1,201 @@
+package broker_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/message"
+)
+
+// filler is one message that fills a segment of smallSegments.
+var (
+	filler        = strings.Repeat("x", 4096)
+	smallSegments = broker.Options{SegmentBytes: 4096}
+)
+
+func TestProgressAndAttemptsSurvive(t *testing.T) {
+	for name, reopen := range map[string]func(*rig){"restart": (*rig).restart, "crash": func(r *rig) { pass(time.Second); r.crash() }} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, broker.Options{}, func(r *rig) {
+				c := r.subscribe("s", &settings{DeadLetterPolicy: deadAfter(5), RetryPolicy: retryAfter(time.Minute, time.Minute)})
+				r.publish("leased acked failed")
+				got := c.expect("leased acked failed")
+				c.ack(got[1])
+				c.nack(got[2])
+				reopen(r)
+				again := c.expect("leased")
+				equal(r, "ID", again[0].GetMessage().GetMessageId(), got[0].GetMessage().GetMessageId())
+				equal(r, "attempt of the leased", again[0].GetDeliveryAttempt(), 1)
+				c.ack(again...)
+				equal(r, "attempt of the failed", c.pull(1, time.Hour)[0].GetDeliveryAttempt(), 2)
+			})
+		})
+	}
+}
+
+func TestPublishSurvivesACrashBeforeAnyCheckpoint(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{})
+		r.publish("one")
+		r.crash()
+		c.expect("one")
+	})
+}
+
+func TestDiskIsGivenBackAroundAStuckMessage(t *testing.T) {
+	scenario(t, smallSegments, func(r *rig) {
+		c, slow := r.subscribe("s", &settings{}), r.subscribe("slow", &settings{})
+		for range 10 {
+			r.publish(filler)
+		}
+		before := r.logBytes()
+		c.ack(c.pull(10, time.Second)...)
+		pass(time.Second)
+		equal(r, "bytes while one subscription lags", r.logBytes(), before)
+		got := slow.pull(10, time.Second)
+		slow.ack(got[:3]...)
+		slow.ack(got[4:]...)
+		pass(time.Second)
+		equal(r, "bytes around the stuck message", r.logBytes(), before/10)
+		r.crash()
+		equal(r, "stuck message", slow.expect(filler)[0].GetMessage().GetMessageId(), got[3].GetMessage().GetMessageId())
+	})
+}
+
+func TestIdleTopicGivesBackItsLastSegment(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{})
+		r.publish("one")
+		c.ack(c.expect("one")...)
+		pass(time.Minute)
+		equal(r, "bytes", r.logBytes(), 0)
+		r.restart()
+		r.publish("two")
+		c.expect("two")
+	})
+}
+
+func TestDeletedTopicLastsAsLongAsItsSubscriptions(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{})
+		r.publish("old")
+		r.must(r.b.DeleteTopic(topic))
+		r.must(r.b.DeleteTopic(deadTopic))
+		r.must(r.b.CreateTopic(&pubsubpb.Topic{Name: topic}))
+		pass(time.Minute)
+		r.restart()
+		equal(r, "topic", c.sub().Topic().GetName(), broker.DeletedTopic)
+		c.expect("old")
+		r.must(r.b.DeleteSubscription(c.name))
+		pass(time.Minute)
+		left, err := os.ReadDir(filepath.Join(r.dir, "topics"))
+		r.must(err)
+		equal(r, "folders left", len(left), 0)
+		r.restart()
+	})
+}
+
+func TestFullFolderRefusesPublishesAndStillDrains(t *testing.T) {
+	scenario(t, broker.Options{MaxBytes: 4 * 4096}, func(r *rig) {
+		c := r.subscribe("s", &settings{DeadLetterPolicy: deadAfter(1)})
+		dead := r.subscribe("dead", &settings{Topic: deadTopic})
+		for range 4 {
+			r.publish(filler)
+		}
+		r.restart()
+		_, err := r.b.Publish(topic, []message.Message{{Data: []byte("more")}})
+		r.wantCode(err, codes.ResourceExhausted)
+		c.nack(c.pull(10, time.Second)...)
+		dead.wantBacklog(4)
+		dead.ack(dead.pull(10, time.Second)...)
+		pass(time.Second)
+		r.publish("more")
+	})
+}
+
+func TestRetentionDropsAndCounts(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{MessageRetentionDuration: durationpb.New(10 * time.Minute)})
+		r.publish("old")
+		pass(6 * time.Minute)
+		r.publish("new")
+		pass(6 * time.Minute)
+		c.expect("new")
+		pass(6 * time.Minute)
+		equal(r, "expired", c.sub().Stats().Expired, 2)
+		equal(r, "bytes", r.logBytes(), 0)
+	})
+}
+
+func TestRetentionFreesAKeyWhoseLaterMessageIsAcked(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{EnableMessageOrdering: true, MessageRetentionDuration: durationpb.New(10 * time.Minute)})
+		r.publish("k:1")
+		pass(9 * time.Minute)
+		r.publish("k:2")
+		got := c.expect("k:1 k:2")
+		c.extend(10*time.Minute, got[0])
+		c.ack(got[1])
+		r.publish("k:3")
+		pass(2 * time.Minute)
+		c.ack(c.expect("k:3")...)
+		c.wantBacklog(0)
+		equal(r, "leased", c.sub().Stats().Leased, 0)
+	})
+}
+
+func TestExpirationCountsIdleTimeButNotDowntime(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		policy := &pubsubpb.ExpirationPolicy{Ttl: durationpb.New(day)}
+		idle, busy := r.subscribe("idle", &settings{ExpirationPolicy: policy}), r.subscribe("busy", &settings{ExpirationPolicy: policy})
+		pass(day / 2)
+		r.restartAfter(40 * day)
+		equal(r, "subscriptions after the downtime", len(r.b.Subscriptions()), 2)
+		st := busy.stream(broker.Unlimited, deadline)
+		defer st.Close()
+		pass(day/2 + 2*time.Hour)
+		_, err := r.b.Subscription(idle.name)
+		r.wantCode(err, codes.NotFound)
+		pass(day)
+		busy.wantBacklog(0)
+	})
+}
+
+func (r *rig) wantRefused(dir, remedy string) {
+	r.Helper()
+	b, err := broker.Open(dir, broker.Options{})
+	if err == nil {
+		r.must(b.Close())
+	}
+	if err == nil || !strings.Contains(err.Error(), remedy) || strings.Contains(err.Error(), "\n") {
+		r.Errorf("got %v, want one line with %q", err, remedy)
+	}
+}
+
+func TestFoldersThatCannotBeUsed(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		holding := func(name, content string) string {
+			dir := r.TempDir()
+			r.must(os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+			return dir
+		}
+		r.wantRefused(r.dir, "in use by another process")
+		r.wantRefused(holding("FORMAT", "sidepost data format 2\n"), "run a newer Sidepost")
+		r.wantRefused(holding("FORMAT", "something else"), "a folder of Sidepost's own")
+		r.wantRefused(holding("state.db", "not a database"), "restore it from a backup")
+		r.wantRefused(filepath.Join(holding("file", ""), "file"), "set SIDEPOST_DATA_DIR")
+
+		r.publish("one")
+		stateless := r.TempDir()
+		r.must(os.CopyFS(filepath.Join(stateless, "topics"), os.DirFS(filepath.Join(r.dir, "topics"))))
+		r.wantRefused(stateless, "restore the whole folder")
+	})
+}
