@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -64,11 +65,29 @@ func openFolder(dir string) (*bbolt.DB, error) {
 		return nil, fmt.Errorf("open %s: %w; restore it from a backup", path, err)
 	}
 	if len(text) == 0 {
-		if err := writeMarker(dir); err != nil {
+		if err := cmp.Or(reserve(db), writeMarker(dir)); err != nil {
 			return nil, errors.Join(unusable(err), db.Close())
 		}
 	}
 	return db, nil
+}
+
+// reserve writes pages and frees them, for later checkpoints to reuse. Segments
+// are deleted only after a checkpoint, so one must fit on a disk that is full.
+func reserve(db *bbolt.DB) error {
+	const reservedBytes = 1 << 20
+	name := []byte("reserve")
+	err := db.Update(func(tx *bbolt.Tx) error {
+		bucket, err := tx.CreateBucketIfNotExists(name)
+		if err != nil {
+			return err
+		}
+		return bucket.Put(name, make([]byte, reservedBytes))
+	})
+	if err != nil {
+		return err
+	}
+	return db.Update(func(tx *bbolt.Tx) error { return tx.DeleteBucket(name) })
 }
 
 // writeMarker also makes a new folder and the names in it durable.

@@ -21,7 +21,7 @@ func (b *Broker) full() bool { return b.opts.MaxBytes > 0 && b.bytes.Load() >= b
 func (b *Broker) recount(t *topic) {
 	t.counting.Lock()
 	defer t.counting.Unlock()
-	size := t.log.Bytes()
+	size := t.log.Bytes() + t.leaving.Load()
 	b.bytes.Add(size - t.counted)
 	t.counted = size
 }
@@ -53,7 +53,10 @@ func (b *Broker) retire(t *topic, now time.Time) {
 		}
 	}
 	t.quiet = false
-	t.retired = append(t.retired, t.log.Retire(needed)...)
+	for _, segment := range t.log.Retire(needed) {
+		t.retired = append(t.retired, segment)
+		t.leaving.Add(segment.Bytes)
+	}
 }
 
 // keptFrom is the first message that retention keeps even if it is acked.
@@ -85,6 +88,7 @@ func (b *Broker) removeRetired(t *topic) {
 		return
 	}
 	t.retired = nil
+	t.leaving.Store(0)
 	b.recount(t)
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/broker/disk"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -118,6 +119,39 @@ func TestFullFolderRefusesPublishesAndStillDrains(t *testing.T) {
 		dead.ack(dead.pull(10, time.Second)...)
 		pass(time.Second)
 		r.publish("more")
+	})
+}
+
+// clingyFS deletes nothing.
+type clingyFS struct{ disk.FS }
+
+func (clingyFS) Remove(string) error { return os.ErrPermission }
+
+func TestSegmentsCountUntilTheyAreDeleted(t *testing.T) {
+	scenario(t, broker.Options{MaxBytes: 2 * 4096, FS: clingyFS{disk.OS}}, func(r *rig) {
+		for range 2 {
+			r.publish(filler)
+			pass(time.Second)
+		}
+		_, err := r.b.Publish(topic, []message.Message{{Data: []byte("more")}})
+		r.wantCode(err, codes.ResourceExhausted)
+	})
+}
+
+func TestCheckpointsTakeNoNewDisk(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		stateBytes := func() int64 {
+			info, err := os.Stat(filepath.Join(r.dir, "state.db"))
+			r.must(err)
+			return info.Size()
+		}
+		c, before := r.subscribe("s", &settings{}), stateBytes()
+		r.publish(strings.Repeat("failing ", 10_000))
+		for range 3 {
+			c.nack(c.pull(10_000, time.Second)...)
+			r.must(r.b.Sync())
+		}
+		equal(r, "size of state.db", stateBytes(), before)
 	})
 }
 

@@ -28,7 +28,8 @@ type topic struct {
 	attached atomic.Pointer[[]*Subscription] // likewise
 
 	counting sync.Mutex
-	counted  int64 // its share of Broker.bytes
+	counted  int64        // its share of Broker.bytes
+	leaving  atomic.Int64 // the size of retired, which the log no longer counts
 
 	// Under Broker.writing:
 	savedEnd uint64
