@@ -42,7 +42,9 @@ type batch struct {
 	// What is left of a streamed batch's messages.
 	leases     []Lease
 	leaseBytes int
-	term       term
+	extended   int  // how many of the leases have been extended here
+	term       term // of those
+	fresh      term // of the rest, which is short and so kept apart
 }
 
 // deliver is a worker. It sends batches for as long as there are any to start.
@@ -105,7 +107,9 @@ func (p *Proxy) send(b *batch) error {
 		p.mu.Lock()
 		err = p.afterAdd(b, n, addErr)
 		more := err == nil && p.takeMore(b)
-		if b.closed = b.closed || !more; b.closed && p.filling == b {
+		b.closed = b.closed || !more
+		// A file is not full until its last message is in, since that may be refused.
+		if b.closed && p.filling == b && (!more || !p.shape.Streams) {
 			p.filling = nil
 			p.advance(time.Now())
 		}
@@ -151,8 +155,10 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 			b.closed = true
 			p.requeue(rest...)
 		case first.leads:
+			first.maxBatch = 0 // its next attempt need not close a batch
 			p.requeue(rest[1:]...)
 			p.fail(first, refused, refused.Reason, now)
+			b.closed = p.filling != b // it has room again
 		default: // it may fail only once the earlier messages of its key are safe
 			first.maxBatch = 1
 			p.requeue(rest...)
@@ -176,14 +182,14 @@ func (p *Proxy) dropPayloads(b *batch, now time.Time) {
 		} else if k != nil {
 			last = k.lease
 		}
-		if last < 0 || !b.leases[last].join(it.Lease) {
+		if last < b.extended || !b.leases[last].join(it.Lease) {
 			if it.key != nil {
 				it.key.lease = len(b.leases)
 			}
 			b.leases = append(b.leases, it.Lease)
 			b.leaseBytes += leaseOverhead + len(it.Lease.ID)
 		}
-		b.term = b.term.sooner(it.receipt.term)
+		b.fresh = b.fresh.sooner(it.receipt.term)
 		p.noteDelivered(it, "message written to an open file")
 		p.leases.close(it, now)
 	}
@@ -211,7 +217,7 @@ func (p *Proxy) takeMore(b *batch) bool {
 		held := p.flow.held
 		held.Bytes += held.Messages * stampBytes
 		starved := p.running == 1 && held.Reaches(p.flow.limit)
-		if b.closed || b.size.Messages == 0 || starved || p.pace.outage != nil || !now.Before(closeAt) {
+		if b.closed || b.size.Messages == 0 || starved || b.probe || p.pace.outage != nil || !now.Before(closeAt) {
 			return false
 		}
 		if timer == nil {
@@ -306,6 +312,10 @@ func (p *Proxy) refuse(items []*item, refused *Refused, now time.Time) {
 		p.fail(items[0], refused, reason, now)
 		return
 	}
+	bisect := true
+	for i := range refused.Guilty {
+		bisect = bisect && (i < 0 || i >= len(items))
+	}
 	var again []*item
 	var guilty []int
 	for i, it := range items {
@@ -315,7 +325,7 @@ func (p *Proxy) refuse(items []*item, refused *Refused, now time.Time) {
 			continue
 		case named: // it may fail only once the earlier messages of its key are safe
 			it.maxBatch = 1
-		case len(refused.Guilty) == 0:
+		case bisect:
 			it.maxBatch = (len(items) + 1) / 2
 		}
 		again = append(again, it)

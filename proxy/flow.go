@@ -96,8 +96,12 @@ func (p *Proxy) relax(now time.Time) bool {
 }
 
 func (p *Proxy) hasRoom() bool {
-	return !p.shape.Streams || p.flow.queued.Bytes-p.flow.stalled.Bytes < streamBytes
+	f := &p.flow
+	return !p.shape.Streams || (f.queued.Bytes-f.stalled.Bytes < streamBytes && f.stalled.Bytes < p.payloadLimit())
 }
+
+// payloadLimit bounds the payloads in memory, even where the flow limit does not.
+func (p *Proxy) payloadLimit() int { return cmp.Or(p.opts.Outstanding.Bytes, defaultBytes) }
 
 // receive moves messages from the source to the queue until ctx ends.
 func (p *Proxy) receive(ctx context.Context) {

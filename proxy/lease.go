@@ -31,11 +31,13 @@ func newTerm(start time.Time, length time.Duration) term {
 }
 
 func (t term) sooner(other term) term {
-	if t.expires.IsZero() || other.expires.Before(t.expires) {
+	if t.expires.IsZero() || (!other.expires.IsZero() && other.expires.Before(t.expires)) {
 		return other
 	}
 	return t
 }
+
+func (t term) due(now time.Time) bool { return !t.expires.IsZero() && !now.Before(t.renew) }
 
 // A receipt is the messages of one Receive. Their leases are extended together.
 type receipt struct {
@@ -136,33 +138,38 @@ func (p *Proxy) extendDue(ctx context.Context) {
 	var groups []group
 	var due []Lease
 	now, length := time.Now(), p.leases.usualHold()
-	add := func(t *term, since time.Time, from int) {
-		groups = append(groups, group{t, *t, due[from:]})
+	add := func(t *term, old term, since time.Time, from int) {
+		groups = append(groups, group{t, old, due[from:]})
 		length = max(length, now.Sub(since)) // what has taken long is likely to take longer
 	}
 	for r := range p.leases.receipts {
-		if from := len(due); !now.Before(r.term.renew) {
+		if from := len(due); r.term.due(now) {
 			for i := range r.items {
 				if it := &r.items[i]; it.Delivery != nil && !it.lost {
 					due = append(due, it.Lease)
 				}
 			}
-			add(&r.term, r.received, from)
+			add(&r.term, r.term, r.received, from)
+			r.term = term{}
 		}
 	}
 	for b := range p.batches {
-		if from := len(due); len(b.leases) > 0 && !now.Before(b.term.renew) {
-			due = append(due, b.leases...)
-			add(&b.term, b.started, from)
+		if from, old := len(due), b.term.sooner(b.fresh); len(b.leases) > 0 && (b.term.due(now) || b.fresh.due(now)) {
+			if b.term.due(now) {
+				b.term, b.extended = term{}, 0
+			}
+			due = append(due, b.leases[b.extended:]...)
+			b.fresh, b.extended = term{}, len(b.leases)
+			add(&b.term, old, b.started, from)
 		}
-	}
-	if len(due) == 0 {
-		return
 	}
 	length = max(length.Round(time.Second), cmp.Or(p.opts.MinPerExtension, minExtension))
 	length = min(length, cmp.Or(p.opts.MaxPerExtension, maxExtension))
 	for _, g := range groups {
-		*g.term = newTerm(now, length)
+		*g.term = g.term.sooner(newTerm(now, length))
+	}
+	if len(due) == 0 { // all were lost already
+		return
 	}
 
 	p.mu.Unlock()

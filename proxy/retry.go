@@ -150,7 +150,7 @@ func (p *Proxy) resumeDue(now time.Time) {
 // relieve hands some waiting messages back early if they fill the flow limit.
 func (p *Proxy) relieve(now time.Time) {
 	w, stalled, limit := &p.waits, p.flow.stalled, p.flow.limit
-	crowded := stalled.Messages*4 > limit.Messages*3 || stalled.Bytes*4 > min(limit.Bytes, max(p.opts.Outstanding.Bytes, defaultBytes))*3
+	crowded := stalled.Messages*4 > limit.Messages*3 || stalled.Bytes*4 > p.payloadLimit()*3
 	if w.byDue.Len() == 0 || !crowded || p.flow.allowed.Messages == 0 {
 		return
 	}
