@@ -1,7 +1,9 @@
 package broker_test
 
 import (
+	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -203,5 +205,52 @@ func TestExactlyOnceRefusesTheAckOfADeadLetter(t *testing.T) {
 		pass(deadline + time.Second)
 		dead.expect("slow")
 		equal(r, "refused", len(c.ack(got...).Invalid), 1)
+	})
+}
+
+func TestCompetingStreamsMissNothingAndKeepOrder(t *testing.T) {
+	scenario(t, broker.Options{SegmentBytes: 1024}, func(r *rig) {
+		const keys, each = 4, 100
+		c := r.subscribe("s", &settings{EnableMessageOrdering: true, RetryPolicy: retryAfter(time.Second, time.Second)})
+		var (
+			workers sync.WaitGroup
+			mu      sync.Mutex
+			done    = map[string]int{}
+		)
+		for key := range keys {
+			workers.Go(func() {
+				for n := range each {
+					r.publish(fmt.Sprint(key, ":", n))
+				}
+			})
+			workers.Go(func() {
+				st := c.stream(broker.Room{Messages: 16, Bytes: 1000}, deadline)
+				defer st.Close()
+				for turn := 0; ; turn++ {
+					got := c.next(st, 5, time.Minute)
+					if len(got) == 0 {
+						return
+					}
+					if turn%5 == 0 {
+						_, err := c.sub().ModifyDeadline(ackIDs(got), 0)
+						r.must(err)
+						continue
+					}
+					mu.Lock()
+					for _, m := range got {
+						key := m.GetMessage().GetOrderingKey()
+						if word, want := text(received{m}), fmt.Sprint(key, ":", done[key]); word != want {
+							r.Errorf("got %s, want %s", word, want)
+						}
+						done[key]++
+					}
+					mu.Unlock()
+					c.ack(got...)
+				}
+			})
+		}
+		workers.Wait()
+		equal(r, "acked", c.sub().Stats().Acked, keys*each)
+		c.wantBacklog(0)
 	})
 }
