@@ -1,0 +1,134 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/message"
+)
+
+type publishCommand struct {
+	Topic string `arg:"" help:"The topic's ID or full name."`
+	File  string `arg:"" optional:"" default:"-" help:"The messages, one on each line. The default is standard input."`
+	messageFlags
+}
+
+func (publishCommand) Help() string {
+	return `Blank lines are skipped. Each message's ID is printed once it is stored. Run it with the sidecar's own settings: it publishes to SIDEPOST_API_ADDRESS, or to Pub/Sub itself with SIDEPOST_SOURCE=pubsub.
+
+Example:
+
+	echo '{"order":1}' | sidepost publish events --attribute region=eu
+	sidepost publish orders orders.jsonl --ordering-key customer-7`
+}
+
+func (c publishCommand) Run(ctx context.Context) error {
+	template, err := c.template()
+	if err != nil {
+		return err
+	}
+	cfg, err := loadSettings()
+	if err != nil {
+		return err
+	}
+	input, err := openInput(c.File)
+	if err != nil {
+		return err
+	}
+	defer input.Close()
+	topic, err := dialTopic(ctx, cfg, c.Topic)
+	if err != nil {
+		return err
+	}
+	defer topic.conn.Close()
+	return publishLines(input, os.Stdout, topic.name, template, func(request *pubsubpb.PublishRequest) ([]string, error) {
+		return topic.publish(ctx, request)
+	})
+}
+
+// readAhead is the most input that one read adds to a batch.
+const readAhead = 1 << 20
+
+type sendFunc func(*pubsubpb.PublishRequest) (ids []string, err error)
+
+// publishLines publishes input in order, one request at a time, and writes the
+// IDs to out. Every line before a faulty one is published.
+func publishLines(input io.Reader, out io.Writer, topic string, template message.Message, send sendFunc) error {
+	b := &batcher{topic: topic, send: send, out: out, room: message.MaxRequestBytes - proto.Size(&pubsubpb.PublishRequest{Topic: topic})}
+	attributes := template.Attributes.Map()
+	err := eachLine(bufio.NewReaderSize(flushFirst{input, b}, readAhead), func(number int, line []byte) error {
+		return b.add(number, &pubsubpb.PubsubMessage{Data: line, Attributes: attributes, OrderingKey: template.OrderingKey})
+	})
+	if flushErr := b.flush(); flushErr != nil {
+		err = flushErr
+	}
+	if err != nil && b.published > 0 {
+		return fmt.Errorf("%w (published up to line %d, %d in all)", err, b.publishedLine, b.published)
+	}
+	return err
+}
+
+// flushFirst sends the batch before each read, which may block, so no message
+// waits for a slow pipe's next line.
+type flushFirst struct {
+	input io.Reader
+	batch *batcher
+}
+
+func (f flushFirst) Read(p []byte) (int, error) {
+	if err := f.batch.flush(); err != nil {
+		return 0, err
+	}
+	return f.input.Read(p)
+}
+
+// A batcher gathers messages into requests within Pub/Sub's limits.
+type batcher struct {
+	topic string
+	send  sendFunc
+	out   io.Writer
+	room  int // for the messages of one request, in bytes
+
+	pending     []*pubsubpb.PubsubMessage
+	pendingSize int
+	pendingLine int // of the last pending message
+
+	published     int
+	publishedLine int
+	err           error // once set, nothing more is sent
+}
+
+func (b *batcher) add(line int, m *pubsubpb.PubsubMessage) error {
+	size := proto.Size(&pubsubpb.PublishRequest{Messages: []*pubsubpb.PubsubMessage{m}})
+	if size > b.room {
+		return lineTooLong(line)
+	}
+	if len(b.pending) == message.MaxRequestMessages || b.pendingSize+size > b.room {
+		if err := b.flush(); err != nil {
+			return err
+		}
+	}
+	b.pending, b.pendingSize, b.pendingLine = append(b.pending, m), b.pendingSize+size, line
+	return nil
+}
+
+func (b *batcher) flush() error {
+	if b.err != nil || len(b.pending) == 0 {
+		return b.err
+	}
+	var ids []string
+	if ids, b.err = b.send(&pubsubpb.PublishRequest{Topic: b.topic, Messages: b.pending}); b.err != nil {
+		return b.err
+	}
+	b.published, b.publishedLine = b.published+len(b.pending), b.pendingLine
+	b.pending, b.pendingSize = nil, 0
+	_, b.err = fmt.Fprintln(b.out, strings.Join(ids, "\n"))
+	return b.err
+}

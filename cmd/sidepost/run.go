@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/sidepost/sidepost/internal/logging"
+	"github.com/sidepost/sidepost/internal/sidecar"
+)
+
+var stopSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
+
+type runCommand struct{}
+
+func (runCommand) Help() string {
+	return `With no settings it serves the embedded broker to any Pub/Sub client. SIGTERM or SIGINT finishes the deliveries under way and exits 0; a second signal exits at once.
+
+Example:
+
+	SIDEPOST_PUSH_ENDPOINT=http://localhost:8080/events sidepost`
+}
+
+func (runCommand) Run(ctx context.Context) error {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, stopSignals...)
+	stop, result := make(chan struct{}), make(chan error, 1)
+	go func() { result <- serve(ctx, stop) }()
+
+	select {
+	case err := <-result:
+		return err
+	case <-signals:
+		close(stop)
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-signals:
+		return errors.New("a second signal cut the drain short; unfinished messages will be delivered again")
+	}
+}
+
+// serve runs the sidecar until stop closes or it is asked to quit, then drains it.
+func serve(ctx context.Context, stop <-chan struct{}) error {
+	cfg, err := loadSettings()
+	if err != nil {
+		return err
+	}
+	running, err := sidecar.Start(ctx, cfg, logging.New(os.Stderr, cfg.LogLevel, cfg.LogFormat))
+	if err != nil {
+		return err
+	}
+	select {
+	case <-stop:
+	case <-running.Done():
+	}
+	return running.Stop()
+}

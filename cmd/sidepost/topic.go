@@ -1,0 +1,138 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"time"
+
+	gauth "cloud.google.com/go/auth"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/sources/pubsub"
+)
+
+// publishTimeout bounds one request, as it does in Google's clients.
+const publishTimeout = time.Minute
+
+// A remoteTopic is a topic of the broker that the settings name.
+type remoteTopic struct {
+	name     string
+	conn     pubsub.Conn
+	address  string
+	token    string
+	remedies map[codes.Code]string
+}
+
+func dialTopic(ctx context.Context, cfg *config.Config, idOrName string) (*remoteTopic, error) {
+	project := cfg.Project
+	if project == "" { // only on source pubsub, which always has a subscription
+		project = resource.Project(cfg.Subscriptions[0].Name)
+	}
+	name := resource.Name(resource.Topic, project, idOrName)
+	if err := resource.Check(resource.Topic, name); err != nil {
+		return nil, fmt.Errorf("topic %q: %w", idOrName, err)
+	}
+	if cfg.Source.Kind == config.PubSub {
+		return dialUpstream(ctx, cfg, name)
+	}
+	return dialSidecar(cfg, name)
+}
+
+func dialUpstream(ctx context.Context, cfg *config.Config, name string) (*remoteTopic, error) {
+	var creds *gauth.Credentials
+	var err error
+	if cfg.PubSubEmulatorHost == "" {
+		if creds, err = auth.GoogleCredentials(""); err != nil {
+			return nil, err
+		}
+	}
+	conn, err := pubsub.Dial(ctx, cfg.PubSubEmulatorHost, creds)
+	if err != nil {
+		return nil, err
+	}
+	return &remoteTopic{name: name, conn: conn, address: cmp.Or(cfg.PubSubEmulatorHost, "Google Pub/Sub"), remedies: map[codes.Code]string{
+		codes.Unavailable:      "check the network and PUBSUB_EMULATOR_HOST",
+		codes.NotFound:         "create the topic, or correct its name and project",
+		codes.PermissionDenied: "grant roles/pubsub.publisher on the topic",
+		codes.Unauthenticated:  "check the Application Default Credentials",
+	}}, nil
+}
+
+func dialSidecar(cfg *config.Config, name string) (*remoteTopic, error) {
+	host, port, _ := net.SplitHostPort(cfg.APIAddress) // config has checked it
+	if port == "0" {
+		return nil, errors.New("SIDEPOST_API_ADDRESS has port 0; set it to the address that the running sidepost logged")
+	}
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "localhost"
+	}
+	transport, err := sidecarTransport(cfg)
+	if err != nil {
+		return nil, err
+	}
+	address := net.JoinHostPort(host, port)
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(transport), grpc.WithNoProxy())
+	if err != nil {
+		return nil, fmt.Errorf("connect to SIDEPOST_API_ADDRESS: %w", err)
+	}
+	return &remoteTopic{name: name, conn: conn, address: address, token: cfg.APIToken, remedies: map[codes.Code]string{
+		codes.Unavailable:     "start sidepost, or give this command its SIDEPOST_API_ADDRESS and TLS settings",
+		codes.NotFound:        "correct the name, or start sidepost with SIDEPOST_TOPIC=" + name,
+		codes.Unauthenticated: "set SIDEPOST_API_TOKEN to the running sidepost's token",
+	}}, nil
+}
+
+// sidecarTransport trusts exactly the certificate that the settings give the
+// server, whose names seldom include the address it is reached at from beside it.
+func sidecarTransport(cfg *config.Config) (credentials.TransportCredentials, error) {
+	if cfg.TLSCertFile == "" {
+		return insecure.NewCredentials(), nil
+	}
+	own, err := tls.LoadX509KeyPair(cfg.TLSCertFile, cfg.TLSKeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("read SIDEPOST_TLS_CERT_FILE and SIDEPOST_TLS_KEY_FILE: %w", err)
+	}
+	return credentials.NewTLS(&tls.Config{
+		InsecureSkipVerify: true, // VerifyConnection is stricter
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if !bytes.Equal(state.PeerCertificates[0].Raw, own.Certificate[0]) {
+				return errors.New("the server's certificate is not the one in SIDEPOST_TLS_CERT_FILE")
+			}
+			return nil
+		},
+	}), nil
+}
+
+func (t *remoteTopic) publish(ctx context.Context, request *pubsubpb.PublishRequest) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
+	defer cancel()
+	ctx = metadata.AppendToOutgoingContext(ctx, "x-goog-request-params", "topic="+url.QueryEscape(t.name))
+	if t.token != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+t.token)
+	}
+	response, err := pubsubpb.NewPublisherClient(t.conn).Publish(ctx, request)
+	if err != nil {
+		answer := status.Convert(err)
+		text := fmt.Sprintf("publish to %s at %s: %s: %.500s", t.name, t.address, answer.Code(), answer.Message())
+		if remedy, ok := t.remedies[answer.Code()]; ok {
+			text += "; " + remedy
+		}
+		return nil, errors.New(text)
+	}
+	return response.MessageIds, nil
+}

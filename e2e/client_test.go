@@ -1,0 +1,121 @@
+package e2e
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"cloud.google.com/go/pubsub/v2"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// The resources that the variables declare by default, and a dead-letter topic.
+const (
+	topic            = "projects/local/topics/events"
+	subscription     = "projects/local/subscriptions/events-sub"
+	deadTopic        = "projects/local/topics/dead"
+	deadSubscription = "projects/local/subscriptions/dead"
+)
+
+// A client is Google's own, connected to one run of a process.
+type client struct {
+	*pubsub.Client
+	t   *testing.T
+	ctx context.Context
+}
+
+func (p *process) client() *client {
+	t := p.t
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	t.Cleanup(cancel)
+	// Given a connection, the client looks for no credentials.
+	conn, err := grpc.NewClient("passthrough:///"+p.API, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	must(t, err)
+	c, err := pubsub.NewClient(ctx, "local", option.WithGRPCConn(conn))
+	must(t, err)
+	t.Cleanup(func() { _ = c.Close() })
+	return &client{c, t, ctx}
+}
+
+// publish sends texts to the default topic and returns their IDs.
+func (c *client) publish(texts ...string) []string {
+	c.t.Helper()
+	messages := make([]*pubsub.Message, len(texts))
+	for i, text := range texts {
+		messages[i] = &pubsub.Message{Data: []byte(text)}
+	}
+	return c.publishMessages(messages...)
+}
+
+func (c *client) publishMessages(messages ...*pubsub.Message) []string {
+	c.t.Helper()
+	publisher := c.Publisher(topic)
+	publisher.EnableMessageOrdering = true
+	defer publisher.Stop()
+	var results []*pubsub.PublishResult
+	for _, m := range messages {
+		results = append(results, publisher.Publish(c.ctx, m))
+	}
+	var ids []string
+	for _, result := range results {
+		id, err := result.Get(c.ctx)
+		must(c.t, err)
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+// pull leases messages until it has at least n.
+func (c *client) pull(subscription string, n int) []*pubsubpb.ReceivedMessage {
+	c.t.Helper()
+	var got []*pubsubpb.ReceivedMessage
+	for len(got) < n {
+		response, err := c.SubscriptionAdminClient.Pull(c.ctx, &pubsubpb.PullRequest{Subscription: subscription, MaxMessages: 1000})
+		must(c.t, err)
+		got = append(got, response.ReceivedMessages...)
+	}
+	return got
+}
+
+// wantEmpty expects a subscription to have nothing ready.
+func (c *client) wantEmpty(subscription string) {
+	c.t.Helper()
+	//nolint:staticcheck // Deprecated, but the one way to ask without waiting.
+	response, err := c.SubscriptionAdminClient.Pull(c.ctx, &pubsubpb.PullRequest{Subscription: subscription, MaxMessages: 10, ReturnImmediately: true})
+	must(c.t, err)
+	if len(response.ReceivedMessages) > 0 {
+		c.t.Errorf("%s holds %v, want nothing", subscription, response.ReceivedMessages)
+	}
+}
+
+// A starter starts a sidecar that delivers the default subscription. The
+// client is that of the broker behind it.
+type starter func(env ...string) (*process, *client)
+
+// onBothSources runs test on the embedded broker, and on source pubsub with
+// another Sidepost standing for Google's.
+func onBothSources(t *testing.T, test func(*testing.T, starter)) {
+	t.Run("embedded", func(t *testing.T) {
+		t.Parallel()
+		test(t, func(env ...string) (*process, *client) {
+			p := start(t, env...)
+			return p, p.client()
+		})
+	})
+	t.Run("pubsub", func(t *testing.T) {
+		t.Parallel()
+		test(t, func(env ...string) (*process, *client) {
+			upstream := start(t, "SIDEPOST_CONFIG="+writeFile(t, "upstream.yaml",
+				"subscriptions: [{name: events-sub, topic: events}, {name: dead, topic: dead}]"))
+			return start(t, slices.Concat(pullingFrom(upstream), env)...), upstream.client()
+		})
+	})
+}
+
+func pullingFrom(upstream *process) []string {
+	return []string{"SIDEPOST_SOURCE=pubsub", "SIDEPOST_API_ADDRESS=", "SIDEPOST_SUBSCRIPTION=" + subscription, "PUBSUB_EMULATOR_HOST=" + upstream.API}
+}

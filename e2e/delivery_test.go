@@ -1,0 +1,142 @@
+package e2e
+
+import (
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// pastAckDeadline outlasts the shortest ack deadline that Pub/Sub allows.
+const pastAckDeadline = 12 * time.Second
+
+const fiveAttempts = "SIDEPOST_DEAD_LETTER_TOPIC=" + deadTopic // five is the default
+
+func TestSlowHandlerOutlivesTheAckDeadline(t *testing.T) {
+	t.Parallel()
+	onBothSources(t, func(t *testing.T, start starter) {
+		var finished atomic.Bool
+		app := serve(t, func(p push) int {
+			if p.hold(pastAckDeadline) {
+				finished.Store(true)
+			}
+			return http.StatusOK
+		})
+		p, c := start(app.variable(), "SIDEPOST_PUSH_TIMEOUT=60s")
+		c.publish("slow")
+		eventually(t, "the handler to finish", finished.Load)
+		p.stop()
+		app.wantExactly("slow")
+	})
+}
+
+func TestTimeoutCancelsARequestBeforeTheNext(t *testing.T) {
+	t.Parallel()
+	onBothSources(t, func(t *testing.T, start starter) {
+		app := serve(t, func(p push) int {
+			p.hold(patience)
+			return http.StatusOK
+		})
+		p, c := start(app.variable(), "SIDEPOST_PUSH_TIMEOUT=1s")
+		c.publish("slow")
+		if first := app.await(2)[0]; first.Context().Err() == nil {
+			t.Error("the first request was still open when the second began")
+		}
+		p.awaitLog("PUSH_TIMEOUT")
+	})
+}
+
+func TestFailingMessagesDoNotHoldUpTheRest(t *testing.T) {
+	t.Parallel()
+	onBothSources(t, func(t *testing.T, start starter) {
+		app := serve(t, func(p push) int {
+			if strings.HasPrefix(p.text(), "bad") {
+				return http.StatusInternalServerError
+			}
+			return http.StatusOK
+		})
+		_, c := start(app.variable(), "SIDEPOST_MAX_OUTSTANDING_MESSAGES=2")
+		bad, good := numbered("bad", 2), numbered("good", 20)
+		began := time.Now()
+		c.publish(append(bad, good...)...)
+		app.awaitTexts(good...)
+		eventually(t, "retries", func() bool { return app.counts()[bad[0]] > 1 && app.counts()[bad[1]] > 1 })
+
+		counts := app.counts()
+		for _, text := range good {
+			if counts[text] != 1 {
+				t.Errorf("%s arrived %d times", text, counts[text])
+			}
+		}
+		// Backoff starts at 100 ms, less its jitter.
+		most := 2 + int(time.Since(began)/(50*time.Millisecond))
+		for _, text := range bad {
+			if counts[text] > most {
+				t.Errorf("%s was tried %d times in %v", text, counts[text], time.Since(began))
+			}
+		}
+	})
+}
+
+func TestWaitingInLineSpendsNoAttempts(t *testing.T) {
+	t.Parallel()
+	onBothSources(t, func(t *testing.T, start starter) {
+		texts := numbered("m", 30)
+		var running atomic.Int32
+		app := serve(t, func(p push) int {
+			defer running.Add(-1)
+			if running.Add(1) > 1 {
+				t.Error("two messages were outstanding at once")
+			}
+			p.hold(pastAckDeadline / time.Duration(len(texts)))
+			return http.StatusOK
+		})
+		_, c := start(app.variable(), fiveAttempts, "SIDEPOST_MAX_OUTSTANDING_MESSAGES=1")
+		c.publish(texts...)
+		app.wantExactly(texts...)
+		c.wantEmpty(deadSubscription)
+	})
+}
+
+func TestOutageSpendsNoAttempts(t *testing.T) {
+	t.Parallel()
+	onBothSources(t, func(t *testing.T, start starter) {
+		app := newEndpoint(t, accept)
+		address := closedAddress(t)
+		// With no delay between them, five attempts would be spent well within the outage.
+		p, c := start("SIDEPOST_PUSH_ENDPOINT=http://"+address, fiveAttempts, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")
+		texts := numbered("m", 10)
+		c.publish(texts...)
+		p.awaitLog("destination unavailable")
+		time.Sleep(4 * time.Second)
+
+		must(t, app.Listener.Close())
+		var err error
+		app.Listener, err = net.Listen("tcp", address)
+		must(t, err)
+		app.Start()
+		app.wantExactly(texts...)
+		for _, got := range app.received() {
+			if got.DeliveryAttempt == nil || *got.DeliveryAttempt != 1 {
+				t.Errorf("want a first attempt, got %s", got.body)
+			}
+		}
+		c.wantEmpty(deadSubscription)
+	})
+}
+
+func TestFailingMessageIsDeadLetteredWithItsReason(t *testing.T) {
+	t.Parallel()
+	onBothSources(t, func(t *testing.T, start starter) {
+		app := serve(t, func(push) int { return http.StatusTeapot })
+		_, c := start(app.variable(), fiveAttempts, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")
+		c.publish("bad")
+		dead := c.pull(deadSubscription, 1)[0].Message
+		if n := len(app.received()); n != 5 || string(dead.Data) != "bad" {
+			t.Errorf("after %d attempts the dead letter is %v", n, dead)
+		}
+		wantText(t, dead.Attributes["CloudPubSubDeadLetterSourceDeliveryErrorMessage"], "418")
+	})
+}

@@ -1,0 +1,154 @@
+package e2e
+
+import (
+	"encoding/json"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+// A push is one request that an endpoint received.
+type push struct {
+	*http.Request
+	body []byte
+	at   time.Time
+	envelope
+}
+
+// envelope is the body of a wrapped push.
+type envelope struct {
+	Message struct {
+		Data             []byte            `json:"data"`
+		Attributes       map[string]string `json:"attributes"`
+		OrderingKey      string            `json:"orderingKey"`
+		ID               string            `json:"messageId"`
+		SnakeID          string            `json:"message_id"`
+		PublishTime      time.Time         `json:"publishTime"`
+		SnakePublishTime time.Time         `json:"publish_time"`
+	} `json:"message"`
+	Subscription    string `json:"subscription"`
+	DeliveryAttempt *int   `json:"deliveryAttempt"`
+}
+
+func (p push) text() string { return string(p.Message.Data) }
+
+// hold takes d to handle the push, and reports whether the sender waited.
+func (p push) hold(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-p.Context().Done():
+		return false
+	}
+}
+
+// An endpoint is an application that records its pushes.
+type endpoint struct {
+	*httptest.Server
+	t      *testing.T
+	mu     sync.Mutex
+	pushes []push
+}
+
+// A handler gives the status for a push.
+type handler func(push) int
+
+func accept(push) int { return http.StatusNoContent }
+
+// newEndpoint returns an endpoint that has yet to be started.
+func newEndpoint(t *testing.T, handle handler) *endpoint {
+	e := &endpoint{t: t}
+	e.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return // the sender was killed
+		}
+		p := push{Request: r, body: body, at: time.Now()}
+		_ = json.Unmarshal(body, &p.envelope) // an unwrapped push has none
+		e.mu.Lock()
+		e.pushes = append(e.pushes, p)
+		e.mu.Unlock()
+		w.Header().Set("Location", "/elsewhere") // for a handler that redirects
+		w.WriteHeader(handle(p))
+	}))
+	t.Cleanup(e.Close)
+	return e
+}
+
+func serve(t *testing.T, handle handler) *endpoint {
+	e := newEndpoint(t, handle)
+	e.Start()
+	return e
+}
+
+// variable makes this the default subscription's endpoint.
+func (e *endpoint) variable() string { return "SIDEPOST_PUSH_ENDPOINT=" + e.URL + "/push" }
+
+// certificateFile saves the certificate of an endpoint that serves TLS.
+func (e *endpoint) certificateFile() string {
+	return writeFile(e.t, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: e.Certificate().Raw})))
+}
+
+func (e *endpoint) received() []push {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Clone(e.pushes)
+}
+
+// await returns the pushes once there are at least n.
+func (e *endpoint) await(n int) []push {
+	e.t.Helper()
+	eventually(e.t, fmt.Sprint(n, " pushes"), func() bool { return len(e.received()) >= n })
+	return e.received()
+}
+
+// counts says how often each text has arrived.
+func (e *endpoint) counts() map[string]int {
+	counts := map[string]int{}
+	for _, p := range e.received() {
+		counts[p.text()]++
+	}
+	return counts
+}
+
+// awaitTexts waits until each text has arrived.
+func (e *endpoint) awaitTexts(texts ...string) {
+	e.t.Helper()
+	eventually(e.t, fmt.Sprint(len(texts), " texts"), func() bool {
+		counts := e.counts()
+		return !slices.ContainsFunc(texts, func(text string) bool { return counts[text] == 0 })
+	})
+}
+
+// wantExactly expects these texts once each, in any order, and no others.
+func (e *endpoint) wantExactly(texts ...string) {
+	e.t.Helper()
+	e.awaitTexts(texts...)
+	if len(e.received()) != len(texts) {
+		e.t.Errorf("received %v, want once each: %q", e.counts(), texts)
+	}
+}
+
+// closedAddress returns a loopback address that refuses connections until the
+// test listens on it. A connection that it once accepted keeps the port from
+// being given to anyone else.
+func closedAddress(t *testing.T) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer listener.Close()
+	dialed, err := net.Dial("tcp", listener.Addr().String())
+	must(t, err)
+	t.Cleanup(func() { _ = dialed.Close() })
+	accepted, err := listener.Accept()
+	must(t, err)
+	t.Cleanup(func() { _ = accepted.Close() })
+	return listener.Addr().String()
+}

@@ -1,0 +1,132 @@
+// Package demo runs the real product on sample orders and shows what reached
+// each destination.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/logging"
+	"github.com/sidepost/sidepost/internal/sidecar"
+)
+
+const (
+	topic   = "projects/demo/topics/orders"
+	timeout = 30 * time.Second
+)
+
+var orders = []string{
+	`{"id":1001,"item":"kettle","quantity":1,"total":34.50}`,
+	`{"id":1002,"item":"teapot","quantity":2,"total":51.00}`,
+	`{"id":1003,"item":"mug","quantity":6,"total":47.94}`,
+}
+
+// A destination is one place that the orders go.
+type destination interface {
+	// subscription returns its entry in the settings file, on one line.
+	subscription() string
+	// variables returns the settings that the file cannot hold.
+	variables() []string
+	// show waits for the orders and describes what arrived. It fails if
+	// one is altered, or is still missing when ctx ends.
+	show(ctx context.Context, out io.Writer, run *run) error
+}
+
+// A run is the started product and what was published to it.
+type run struct {
+	config  *config.Config
+	sidecar *sidecar.Sidecar
+	ids     []string // of orders, in order
+}
+
+// Run tells the story on out, and writes the product's warnings to logs.
+func Run(ctx context.Context, out, logs io.Writer) (err error) {
+	dir, err := os.MkdirTemp("", "sidepost-demo-")
+	if err != nil {
+		return fmt.Errorf("make the demo's folder: %w", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+
+	app, err := startEndpoint(dir)
+	if err != nil {
+		return err
+	}
+	defer app.server.Close()
+	destinations := []destination{app}
+
+	var r run
+	if r.config, err = settings(dir, destinations); err != nil {
+		return err
+	}
+	if r.sidecar, err = sidecar.Start(ctx, r.config, logging.New(logs, slog.LevelWarn, config.LogText)); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.sidecar.Stop()) }()
+	fmt.Fprintf(out, "Sidepost is serving the Pub/Sub API at %s, with its data in a temporary folder.\n", r.sidecar.APIAddress())
+
+	waiting, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if r.ids, err = publish(waiting, r.sidecar.APIAddress()); err != nil {
+		return fmt.Errorf("publish the orders: %w", err)
+	}
+	fmt.Fprintf(out, "\nPublished %d orders to %s:\n", len(orders), topic)
+	for i, id := range r.ids {
+		fmt.Fprintf(out, "  message %s  %s\n", id, orders[i])
+	}
+	for _, d := range destinations {
+		if err := d.show(waiting, out, &r); err != nil {
+			return err
+		}
+	}
+	fmt.Fprint(out, "\nEvery order arrived. To push to your own application:\n",
+		"  SIDEPOST_PUSH_ENDPOINT=http://localhost:8080/events sidepost\n",
+		"  echo hello | sidepost publish events\n")
+	return nil
+}
+
+// settings go through the same loader as a user's, but ignore the environment.
+func settings(dir string, destinations []destination) (*config.Config, error) {
+	path := filepath.Join(dir, "sidepost.yaml")
+	file := "subscriptions:\n"
+	variables := []string{
+		"SIDEPOST_PROJECT=demo",
+		"SIDEPOST_CONFIG=" + path,
+		"SIDEPOST_DATA_DIR=" + filepath.Join(dir, "data"),
+		"SIDEPOST_API_ADDRESS=127.0.0.1:0",
+		"SIDEPOST_HEALTH_ADDRESS=127.0.0.1:0",
+		"SIDEPOST_ADMIN_ADDRESS=127.0.0.1:0",
+	}
+	for _, d := range destinations {
+		file += "  - " + d.subscription() + "\n"
+		variables = append(variables, d.variables()...)
+	}
+	if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
+		return nil, err
+	}
+	return config.Load(variables, nil)
+}
+
+func publish(ctx context.Context, address string) (ids []string, err error) {
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	request := &pubsubpb.PublishRequest{Topic: topic}
+	for _, order := range orders {
+		request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: []byte(order)})
+	}
+	response, err := pubsubpb.NewPublisherClient(conn).Publish(ctx, request)
+	return response.GetMessageIds(), err
+}

@@ -1,0 +1,48 @@
+// Package logging sets up the process's log: text for people, or JSON with
+// the field names that Cloud Logging reads.
+package logging
+
+import (
+	"io"
+	"log/slog"
+	"os"
+
+	"golang.org/x/term"
+
+	"github.com/sidepost/sidepost/config"
+)
+
+// New returns a log that writes to w. The format is config.LogText,
+// config.LogJSON, or empty for text on a terminal and JSON elsewhere.
+func New(w io.Writer, level slog.Level, format string) *slog.Logger {
+	if format == config.LogText || format == "" && isTerminal(w) {
+		return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
+	}
+	return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: forCloudLogging}))
+}
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+func forCloudLogging(groups []string, a slog.Attr) slog.Attr {
+	if a.Value.Kind() == slog.KindDuration { // slog would write bare nanoseconds
+		return slog.String(a.Key, a.Value.Duration().String())
+	}
+	if len(groups) > 0 {
+		return a
+	}
+	switch a.Key {
+	case slog.TimeKey:
+		a.Key = "timestamp"
+	case slog.MessageKey:
+		a.Key = "message"
+	case slog.LevelKey:
+		a.Key = "severity"
+		if a.Value.Any() == slog.LevelWarn {
+			a.Value = slog.StringValue("WARNING")
+		}
+	}
+	return a
+}
