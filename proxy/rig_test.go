@@ -196,7 +196,10 @@ func nameOf(m *message.Message) string { return string(m.Data) }
 
 // pass lets time go by, and returns when everything is at rest.
 func (r *rig) pass(d time.Duration) {
-	time.Sleep(d)
+	r.mu.Lock() // orders the test's earlier reads before the writes to come
+	wake := time.After(d)
+	r.mu.Unlock()
+	<-wake
 	synctest.Wait()
 }
 
