@@ -131,7 +131,8 @@ func (u *upstream) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 func (u *upstream) lease() (deliveries []proxy.Delivery) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for len(u.ready) > 0 && !u.held.Reaches(u.limit) && len(deliveries) < 1000 {
+	responseEnd := u.held.Plus(proxy.Limits{Messages: 1000, Bytes: 1 << 20})
+	for len(u.ready) > 0 && !u.held.Reaches(u.limit) && !u.held.Reaches(responseEnd) {
 		s := u.ready[0]
 		u.ready = u.ready[1:]
 		u.serial++
