@@ -76,10 +76,10 @@ func TestSlowPipePublishesEachLineAtOnce(t *testing.T) {
 				t.Error(err)
 			}
 		}()
-		for i, written := range []string{"one\n", "two\nthr", "ee\n"} {
+		for i, written := range []string{"1\n", "two\nthr", "ee\n"} {
 			_, _ = io.WriteString(pipe, written)
 			synctest.Wait()
-			if want := []string{"one", "two", "three"}[:i+1]; !slices.Equal(r.data, want) {
+			if want := []string{"1", "two", "three"}[:i+1]; !slices.Equal(r.data, want) {
 				t.Errorf("published %q, want %q", r.data, want)
 			}
 		}
