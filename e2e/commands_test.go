@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"os"
@@ -54,6 +55,10 @@ func TestPublishCommandUsesTokenAndTLS(t *testing.T) {
 	}
 	env = append(env, "SIDEPOST_API_ADDRESS="+start(t, env...).API)
 	execute(t, append(env, "SIDEPOST_API_TOKEN=wrong"), "refused\n", "publish", "events").wantFault(t, "Unauthenticated", "SIDEPOST_API_TOKEN")
+	other, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, app.Certificate().PublicKey, app.TLS.Certificates[0].PrivateKey)
+	must(t, err)
+	otherFile := writeFile(t, "other.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: other})))
+	execute(t, append(env, "SIDEPOST_TLS_CERT_FILE="+otherFile), "unsent\n", "publish", "events").wantFault(t, "certificate is not the one")
 	execute(t, env, "admitted\n", "publish", "events").success(t)
 	app.wantExactly("admitted")
 }

@@ -36,7 +36,7 @@ const (
 func main() {
 	err := execute(os.Args[1:])
 	if _, ok := errors.AsType[*kong.ParseError](err); ok {
-		fmt.Fprintf(os.Stderr, "%v; see \"sidepost --help\"\n", err)
+		fmt.Fprintf(os.Stderr, "%v (see \"sidepost --help\")\n", err)
 		os.Exit(exitUsage)
 	}
 	if err != nil {
