@@ -6,12 +6,12 @@ import (
 	"strconv"
 	"time"
 
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 )
@@ -45,16 +45,11 @@ func (s *Subscription) OpenStream(limit Room, deadline time.Duration) (*Stream, 
 	return &Stream{s: s, flow: flow{limit: limit}, deadline: deadline, perKey: max(limit.Messages/4, 1)}, nil
 }
 
-// Delivers reports whether Sidepost delivers a subscription, rather than clients pulling it.
-func Delivers(settings *pubsubpb.Subscription) bool {
-	return settings.GetPushConfig().GetPushEndpoint() != "" || settings.GetBigqueryConfig() != nil || settings.GetCloudStorageConfig() != nil
-}
-
 func (s *Subscription) pullable() error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	if Delivers(s.Settings()) {
+	if config.HasDestination(s.Settings()) {
 		return status.Errorf(codes.FailedPrecondition, "%s is a push or export subscription; clear its destination to pull from it", s.name)
 	}
 	return nil

@@ -114,13 +114,14 @@ func (s *Sidecar) serveAPI() {
 
 // serve runs a server. If it fails, the process is of no use and asks to exit.
 func (s *Sidecar) serve(l *listener, serve func(net.Listener) error) {
-	s.servers.Go(func() {
+	s.servers.Go(func() error {
 		err := serve(l)
 		select {
 		case <-s.stopping:
+			return nil
 		default:
-			s.log.Error("listener failed", "address", l.address(), "error", err)
 			s.askQuit()
+			return fmt.Errorf("serve %s: %w", l.address(), err)
 		}
 	})
 }

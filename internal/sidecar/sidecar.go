@@ -6,7 +6,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
@@ -26,7 +27,7 @@ type Sidecar struct {
 	quit     context.Context // ends when someone asks the process to exit
 	askQuit  context.CancelFunc
 	stopping chan struct{}
-	servers  sync.WaitGroup
+	servers  errgroup.Group
 }
 
 // Start opens everything that cfg describes. When it returns, the declared
@@ -85,10 +86,10 @@ func (s *Sidecar) Stop() error {
 	for _, l := range []*listener{s.api, s.admin, s.health} {
 		l.close()
 	}
-	s.servers.Wait()
+	err := s.servers.Wait()
 	s.askQuit()
 	if s.backend == nil {
-		return nil
+		return err
 	}
-	return s.backend.close()
+	return errors.Join(err, s.backend.close())
 }
