@@ -1,0 +1,129 @@
+package schema
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// maxProtoDepth is the nesting that protobuf's C++ and Java libraries allow.
+const maxProtoDepth = 100
+
+// A layout is what checking a message's wire form needs of its descriptor.
+type layout struct {
+	descriptor protoreflect.MessageDescriptor
+	fields     map[protowire.Number]*fieldLayout
+	required   []*fieldLayout
+}
+
+type fieldLayout struct {
+	name     protoreflect.Name
+	kind     protoreflect.Kind
+	wireType protowire.Type
+	packable bool
+	required int     // its position among the required fields, or -1
+	message  *layout // of a message or group
+}
+
+type layouts map[protoreflect.FullName]*layout
+
+func (known layouts) of(descriptor protoreflect.MessageDescriptor) *layout {
+	if l := known[descriptor.FullName()]; l != nil {
+		return l
+	}
+	l := &layout{descriptor: descriptor, fields: map[protowire.Number]*fieldLayout{}}
+	known[descriptor.FullName()] = l
+	for i := range descriptor.Fields().Len() {
+		field := descriptor.Fields().Get(i)
+		f := &fieldLayout{name: field.Name(), kind: field.Kind(), wireType: wireType(field.Kind()), required: -1}
+		f.packable = field.IsList() && f.wireType != protowire.BytesType && f.wireType != protowire.StartGroupType
+		if field.Cardinality() == protoreflect.Required {
+			f.required, l.required = len(l.required), append(l.required, f)
+		}
+		if field.Message() != nil {
+			f.message = known.of(field.Message())
+		}
+		l.fields[field.Number()] = f
+	}
+	return l
+}
+
+func wireType(kind protoreflect.Kind) protowire.Type {
+	switch kind {
+	case protoreflect.StringKind, protoreflect.BytesKind, protoreflect.MessageKind:
+		return protowire.BytesType
+	case protoreflect.Fixed32Kind, protoreflect.Sfixed32Kind, protoreflect.FloatKind:
+		return protowire.Fixed32Type
+	case protoreflect.Fixed64Kind, protoreflect.Sfixed64Kind, protoreflect.DoubleKind:
+		return protowire.Fixed64Type
+	case protoreflect.GroupKind:
+		return protowire.StartGroupType
+	default:
+		return protowire.VarintType
+	}
+}
+
+var errMalformed = errors.New("the data is cut short or is not in protobuf's binary form")
+
+// check walks one encoded message. Unknown fields pass, as protobuf intends. A
+// known field of another wire type does not, or its value would vanish unseen.
+func (l *layout) check(b []byte, depth int) error {
+	if depth == 0 {
+		return fmt.Errorf("messages are nested more than %d deep", maxProtoDepth)
+	}
+	seen := make([]bool, len(l.required))
+	for len(b) > 0 {
+		number, typ, tagSize := protowire.ConsumeTag(b)
+		if tagSize < 0 || number > protowire.MaxValidNumber {
+			return errMalformed
+		}
+		size := protowire.ConsumeFieldValue(number, typ, b[tagSize:])
+		if size < 0 {
+			return errMalformed
+		}
+		if f := l.fields[number]; f != nil {
+			if err := f.check(number, typ, b[tagSize:tagSize+size], depth); err != nil {
+				return fmt.Errorf("field %s: %w", f.name, err)
+			}
+			if f.required >= 0 {
+				seen[f.required] = true
+			}
+		}
+		b = b[tagSize+size:]
+	}
+	if i := slices.Index(seen, false); i >= 0 {
+		return fmt.Errorf("required field %s is missing", l.required[i].name)
+	}
+	return nil
+}
+
+// check takes a value whose framing is sound.
+func (f *fieldLayout) check(number protowire.Number, typ protowire.Type, value []byte, depth int) error {
+	switch typ {
+	case protowire.BytesType:
+		value, _ = protowire.ConsumeBytes(value)
+	case protowire.StartGroupType:
+		value, _ = protowire.ConsumeGroup(number, value)
+	}
+	switch {
+	case typ == protowire.BytesType && f.packable:
+		for len(value) > 0 {
+			size := protowire.ConsumeFieldValue(number, f.wireType, value)
+			if size < 0 {
+				return errMalformed
+			}
+			value = value[size:]
+		}
+	case typ != f.wireType:
+		return fmt.Errorf("wire type %d cannot hold the type %s; was the message written with another schema?", typ, f.kind)
+	case f.message != nil:
+		return f.message.check(value, depth-1)
+	case f.kind == protoreflect.StringKind && !utf8.Valid(value):
+		return errors.New("the string is not valid UTF-8")
+	}
+	return nil
+}
