@@ -1,0 +1,109 @@
+package row
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// maxExactInteger is the greatest that every JSON reader keeps exactly.
+const maxExactInteger = 1<<53 - 1
+
+// AppendJSON appends an encoded row as one line of JSON, without the newline,
+// in the forms that a BigQuery load job reads. NULLs and empty arrays are left out.
+func (t *Table) AppendJSON(dst, row []byte) ([]byte, error) {
+	out, err := t.root.appendJSON(dst, row)
+	if err != nil {
+		return dst, fmt.Errorf("decode row: %w", err)
+	}
+	return out, nil
+}
+
+func (r *record) appendJSON(dst, encoded []byte) ([]byte, error) {
+	var fields []wireField
+	for len(encoded) > 0 {
+		f, rest, err := consumeField(encoded)
+		if err != nil {
+			return nil, err
+		}
+		if int(f.number) > len(r.columns) || r.columns[f.number-1].tag != protowire.EncodeTag(f.number, f.kind) {
+			return nil, fmt.Errorf("field %s%d matches no column", r.prefix, f.number)
+		}
+		fields, encoded = append(fields, f), rest
+	}
+	slices.SortStableFunc(fields, func(a, b wireField) int { return int(a.number - b.number) })
+
+	dst = append(dst, '{')
+	for i, f := range fields {
+		c := r.columns[f.number-1]
+		switch first := i == 0 || fields[i-1].number != f.number; {
+		case first && c.repeated:
+			dst = append(appendKey(dst, c.name), '[')
+		case first:
+			dst = appendKey(dst, c.name)
+		case c.repeated:
+			dst = append(dst, ',')
+		default:
+			return nil, fmt.Errorf("column %q has two values", c.path)
+		}
+		var err error
+		if dst, err = c.appendJSON(dst, f); err != nil {
+			return nil, err
+		}
+		if c.repeated && (i+1 == len(fields) || fields[i+1].number != f.number) {
+			dst = append(dst, ']')
+		}
+	}
+	return append(dst, '}'), nil
+}
+
+func (c *column) appendJSON(dst []byte, f wireField) ([]byte, error) {
+	n := int64(f.bits)
+	switch c.kind {
+	case typeRecord, typeRange:
+		return c.fields.appendJSON(dst, f.bytes)
+	case typeJSON:
+		return jsontext.AppendFormat(dst, f.bytes, jsontext.AllowDuplicateNames(true))
+	case typeBool:
+		return strconv.AppendBool(dst, n != 0), nil
+	case typeInt64:
+		if n < -maxExactInteger || n > maxExactInteger {
+			return appendQuoted(dst, strconv.FormatInt(n, 10)), nil
+		}
+		return strconv.AppendInt(dst, n, 10), nil
+	case typeFloat64:
+		switch x := math.Float64frombits(f.bits); {
+		case math.IsNaN(x):
+			return append(dst, `"NaN"`...), nil
+		case math.IsInf(x, 1):
+			return append(dst, `"Infinity"`...), nil
+		case math.IsInf(x, -1):
+			return append(dst, `"-Infinity"`...), nil
+		default:
+			return jsontext.AppendFloat(dst, x, 64), nil
+		}
+	case typeBytes:
+		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), f.bytes), '"'), nil
+	case typeDate, typeTime, typeDatetime, typeTimestamp:
+		return append(appendTemporal(append(dst, '"'), c.kind, n), '"'), nil
+	case typeNumeric, typeBigNumeric:
+		if len(f.bytes) > maxDecimalBytes {
+			return nil, errors.New("a decimal is too long")
+		}
+		_, scale := decimalDigits(c.kind)
+		bigEndian := slices.Clone(f.bytes)
+		slices.Reverse(bigEndian)
+		unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(scale)), nil)
+		text := new(big.Rat).SetFrac(signedInteger(bigEndian), unit).FloatString(scale)
+		return appendQuoted(dst, strings.TrimSuffix(strings.TrimRight(text, "0"), ".")), nil
+	}
+	return jsontext.AppendQuote(dst, f.bytes)
+}

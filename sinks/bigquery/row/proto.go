@@ -1,0 +1,251 @@
+package row
+
+import (
+	"bytes"
+	"cmp"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+var (
+	int32Columns = []columnType{typeInt64, typeNumeric, typeBigNumeric, typeDate}
+	int64Columns = []columnType{typeInt64, typeNumeric, typeBigNumeric, typeDate, typeDatetime, typeTimestamp}
+)
+
+var protoKinds = map[protoreflect.Kind]struct {
+	wire    protowire.Type
+	columns []columnType
+}{
+	protoreflect.DoubleKind:   {protowire.Fixed64Type, floatColumns},
+	protoreflect.FloatKind:    {protowire.Fixed32Type, floatColumns},
+	protoreflect.Int32Kind:    {protowire.VarintType, int32Columns},
+	protoreflect.Uint32Kind:   {protowire.VarintType, int32Columns},
+	protoreflect.Fixed32Kind:  {protowire.Fixed32Type, int32Columns},
+	protoreflect.Sfixed32Kind: {protowire.Fixed32Type, int32Columns},
+	protoreflect.Sint32Kind:   {protowire.VarintType, integerColumns},
+	protoreflect.Int64Kind:    {protowire.VarintType, int64Columns},
+	protoreflect.Sint64Kind:   {protowire.VarintType, int64Columns},
+	protoreflect.Sfixed64Kind: {protowire.Fixed64Type, int64Columns},
+	protoreflect.Uint64Kind:   {protowire.VarintType, decimalColumns},
+	protoreflect.Fixed64Kind:  {protowire.Fixed64Type, decimalColumns},
+	protoreflect.BoolKind:     {protowire.VarintType, boolColumns},
+	protoreflect.StringKind:   {protowire.BytesType, textColumns},
+	protoreflect.BytesKind:    {protowire.BytesType, bytesColumns},
+	protoreflect.EnumKind:     {protowire.VarintType, enumColumns},
+	protoreflect.MessageKind:  {protowire.BytesType, recordColumns},
+	protoreflect.GroupKind:    {protowire.StartGroupType, recordColumns},
+}
+
+// A protoMessage says where the fields of one message type go, in order of number.
+type protoMessage struct{ fields []protoField }
+
+type protoField struct {
+	number protowire.Number
+	kind   protoreflect.Kind
+	wire   protowire.Type
+	column *column // nil if the field is dropped
+
+	repeated bool
+	always   bool          // absent means zero
+	message  *protoMessage // of a message, group or map
+	mapKey   *protoField
+	enum     protoreflect.EnumValueDescriptors
+}
+
+func (b *planner) protoMessage(md protoreflect.MessageDescriptor, r *record) *protoMessage {
+	names := make([]string, md.Fields().Len())
+	for i := range names {
+		names[i] = string(md.Fields().Get(i).Name())
+	}
+	m := &protoMessage{}
+	for i, c := range b.match(r, names) {
+		m.fields = append(m.fields, b.protoField(md.Fields().Get(i), c, md.IsMapEntry()))
+	}
+	slices.SortFunc(m.fields, func(a, b protoField) int { return cmp.Compare(a.number, b.number) })
+	return m
+}
+
+func (b *planner) protoField(fd protoreflect.FieldDescriptor, c *column, inMap bool) protoField {
+	kind := protoKinds[fd.Kind()]
+	f := protoField{number: fd.Number(), kind: fd.Kind(), wire: kind.wire, column: c, repeated: fd.Cardinality() == protoreflect.Repeated}
+	f.always = !f.repeated && (inMap || !fd.HasPresence() || fd.Cardinality() == protoreflect.Required)
+	if c == nil {
+		return f
+	}
+	if oneof := fd.ContainingOneof(); oneof != nil && !oneof.IsSynthetic() {
+		b.addf("column %q cannot hold a member of the oneof %s", c.path, oneof.Name())
+		return f
+	}
+	b.checkMode(c, f.repeated, !f.always)
+	switch {
+	case !b.checkType(c, "a protobuf "+fd.Kind().String(), kind.columns):
+	case fd.Enum() != nil:
+		f.enum = fd.Enum().Values()
+	case fd.Message() != nil:
+		f.message = b.protoMessage(fd.Message(), c.fields)
+		if fd.IsMap() {
+			f.mapKey = &f.message.fields[0]
+		}
+	}
+	return f
+}
+
+// protoMessage writes the merger of parts, as a parser would read them: fields
+// come in any order, and may come more than once.
+func (e *Encoder) protoMessage(m *protoMessage, parts []wireField) error {
+	base := len(e.topic.stack)
+	for _, part := range parts {
+		for rest := part.bytes; len(rest) > 0; {
+			f, after, err := consumeField(rest)
+			if err != nil {
+				return notOfSchema(err)
+			}
+			e.topic.stack, rest = append(e.topic.stack, f), after
+		}
+	}
+	// Nested messages push beyond these, which stay valid if the stack moves.
+	found := e.topic.stack[base:]
+	if byNumber := func(a, b wireField) int { return int(a.number - b.number) }; !slices.IsSortedFunc(found, byNumber) {
+		slices.SortStableFunc(found, byNumber)
+	}
+	for i := range m.fields {
+		f := &m.fields[i]
+		// As for a parser, a field of another number or wire type is unknown.
+		values := found[:0]
+		for ; len(found) > 0 && found[0].number <= f.number; found = found[1:] {
+			if v := &found[0]; v.number == f.number && (v.kind == f.wire || f.packed(v)) {
+				values = append(values, *v)
+			}
+		}
+		if len(values) == 0 && !f.always {
+			continue
+		}
+		if err := e.protoField(f, values); err != nil {
+			return err
+		}
+	}
+	e.popFields(base)
+	return nil
+}
+
+// popFields lets go of the payload that the fields point into.
+func (e *Encoder) popFields(base int) {
+	clear(e.topic.stack[base:])
+	e.topic.stack = e.topic.stack[:base]
+}
+
+func (f *protoField) packed(v *wireField) bool {
+	return f.repeated && v.kind == protowire.BytesType && f.wire != protowire.BytesType && f.wire != protowire.StartGroupType
+}
+
+func (e *Encoder) protoField(f *protoField, values []wireField) error {
+	switch {
+	case f.column == nil:
+		e.info.Dropped += min(len(values), 1)
+		return nil
+	case !f.repeated && f.message != nil:
+		return e.protoRecord(f, values)
+	case !f.repeated && len(values) == 0:
+		return e.protoScalar(f, &wireField{})
+	case !f.repeated:
+		return e.protoScalar(f, &values[len(values)-1])
+	case f.mapKey != nil:
+		values = lastPerKey(f.mapKey, values)
+	}
+	for i := range values {
+		var err error
+		switch v := &values[i]; {
+		case f.message != nil:
+			err = e.protoRecord(f, values[i:i+1])
+		case f.packed(v):
+			err = e.protoPacked(f, v.bytes)
+		default:
+			err = e.protoScalar(f, v)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Encoder) protoRecord(f *protoField, parts []wireField) error {
+	start := e.open(f.column)
+	if err := e.protoMessage(f.message, parts); err != nil {
+		return err
+	}
+	return e.close(f.column, start)
+}
+
+func (e *Encoder) protoPacked(f *protoField, packed []byte) (err error) {
+	for item := (wireField{kind: f.wire}); len(packed) > 0 && err == nil; {
+		if packed, err = item.consumeValue(packed); err != nil {
+			return notOfSchema(err)
+		}
+		err = e.protoScalar(f, &item)
+	}
+	return err
+}
+
+// lastPerKey sorts a map's entries by key, and keeps the last of each.
+func lastPerKey(key *protoField, entries []wireField) []wireField {
+	// An entry has no use for bits, so they can say where its key is; searching
+	// at each comparison would be quadratic in the size of an entry.
+	for i := range entries {
+		entry := &entries[i]
+		entry.bits = uint64(len(entry.bytes))
+		for rest := entry.bytes; len(rest) > 0; {
+			f, after, _ := consumeField(rest) // writing the entry reports a fault
+			if f.number == key.number && f.kind == key.wire {
+				entry.bits = uint64(len(entry.bytes) - len(rest))
+			}
+			rest = after
+		}
+	}
+	byKey := func(a, b wireField) int {
+		x, _, _ := consumeField(a.bytes[a.bits:])
+		y, _, _ := consumeField(b.bytes[b.bits:])
+		return cmp.Or(cmp.Compare(x.bits, y.bits), bytes.Compare(x.bytes, y.bytes))
+	}
+	slices.Reverse(entries)
+	slices.SortStableFunc(entries, byKey)
+	return slices.CompactFunc(entries, func(a, b wireField) bool { return byKey(a, b) == 0 })
+}
+
+func (e *Encoder) protoScalar(f *protoField, w *wireField) error {
+	var v value
+	switch f.kind {
+	case protoreflect.StringKind:
+		v = value{kind: textValue, bytes: w.bytes}
+	case protoreflect.BytesKind:
+		v = value{kind: bytesValue, bytes: w.bytes}
+	case protoreflect.BoolKind:
+		v = boolOf(w.bits != 0)
+	case protoreflect.DoubleKind:
+		v = value{kind: float64Value, bits: w.bits}
+	case protoreflect.FloatKind:
+		v = float32Of(math.Float32frombits(uint32(w.bits)))
+	case protoreflect.Int32Kind, protoreflect.Sfixed32Kind:
+		v = intOf(int64(int32(w.bits)))
+	case protoreflect.Uint32Kind, protoreflect.Fixed32Kind:
+		v = intOf(int64(uint32(w.bits)))
+	case protoreflect.Sint32Kind:
+		v = intOf(protowire.DecodeZigZag(w.bits & math.MaxUint32))
+	case protoreflect.Sint64Kind:
+		v = intOf(protowire.DecodeZigZag(w.bits))
+	case protoreflect.Uint64Kind, protoreflect.Fixed64Kind:
+		v = value{kind: uintValue, bits: w.bits}
+	case protoreflect.EnumKind:
+		number, symbol := protoreflect.EnumNumber(w.bits), ""
+		if known := f.enum.ByNumber(number); known != nil {
+			symbol = string(known.Name())
+		}
+		return e.writeEnum(f.column, int64(number), symbol)
+	default:
+		v = intOf(int64(w.bits))
+	}
+	return e.write(f.column, &v)
+}

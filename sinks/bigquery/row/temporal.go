@@ -1,0 +1,205 @@
+package row
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"time"
+	_ "time/tzdata" // The image has no zone files.
+)
+
+const (
+	microsPerSecond = 1_000_000
+	secondsPerDay   = 86_400
+	microsPerDay    = secondsPerDay * microsPerSecond
+
+	// 0001-01-01 and 9999-12-31.
+	minDay, maxDay       = -719_162, 2_932_896
+	minMicros, maxMicros = minDay * microsPerDay, (maxDay+1)*microsPerDay - 1
+
+	maxCachedZones = 1024
+)
+
+// forms tells the sender of a refused value what each type takes.
+var forms = map[columnType]error{
+	typeDate:      errors.New("want a date of the years 1 to 9999, as YYYY-MM-DD or days since 1970"),
+	typeTime:      errors.New("want HH:MM:SS with at most 6 fraction digits, or BigQuery's packed integer"),
+	typeDatetime:  errors.New("want YYYY-MM-DD HH:MM:SS with at most 6 fraction digits and no time zone, or BigQuery's packed integer"),
+	typeTimestamp: errors.New("want a time of the years 1 to 9999, as YYYY-MM-DD HH:MM:SS with at most 6 fraction digits and an optional zone, or microseconds since 1970"),
+}
+
+// temporal returns the integer form of a DATE, TIME, DATETIME or TIMESTAMP.
+func (e *Encoder) temporal(t columnType, v *value) (int64, error) {
+	if v.kind == textValue {
+		return e.parseTemporal(t, v.bytes)
+	}
+	n, err := e.integer(v)
+	if err != nil || !validTemporal(t, n) {
+		return 0, forms[t]
+	}
+	return n, nil
+}
+
+func validTemporal(t columnType, n int64) bool {
+	switch t {
+	case typeDate:
+		return minDay <= n && n <= maxDay
+	case typeTimestamp:
+		return minMicros <= n && n <= maxMicros
+	case typeTime:
+		return n == packTime(unpack(n|packedEpoch).UnixMicro()%microsPerDay) && n >= 0
+	}
+	// A field out of its range carries over, and so packs differently.
+	civil := unpack(n)
+	return 1 <= civil.Year() && civil.Year() <= 9999 && n == packDatetime(civil.UnixMicro())
+}
+
+// The packed form has, from the top, 14 bits of year, 4 of month, 5 of day, 5 of
+// hour, 6 of minute, 6 of second and 20 of microseconds. TIME has no date.
+const packedEpoch = 1970<<46 | 1<<42 | 1<<37
+
+func packTime(micros int64) int64 {
+	s := micros / microsPerSecond
+	return s/3600<<32 | s/60%60<<26 | s%60<<20 | micros%microsPerSecond
+}
+
+func packDatetime(micros int64) int64 {
+	year, month, day := time.UnixMicro(micros).UTC().Date()
+	return int64(year)<<46 | int64(month)<<42 | int64(day)<<37 | packTime((micros-minMicros)%microsPerDay)
+}
+
+func unpack(n int64) time.Time {
+	return time.Date(int(n>>46), time.Month(n>>42&15), int(n>>37&31), int(n>>32&31), int(n>>26&63), int(n>>20&63), int(n&(1<<20-1))*1000, time.UTC)
+}
+
+func (e *Encoder) parseTemporal(t columnType, text []byte) (int64, error) {
+	c := cursor{rest: text}
+	var micros int64
+	if t != typeTime {
+		micros = c.date()
+	}
+	timeFollows := len(c.rest) > 1 && isDigit(c.rest[1])
+	if t == typeTime || t != typeDate && timeFollows && (c.accept(' ') || c.accept('T') || c.accept('t')) {
+		micros += c.clock(2, 23, 60) // a leap second runs into the next minute
+	}
+	if t == typeTimestamp && !c.bad && len(c.rest) > 0 {
+		offset, err := e.zoneOffset(&c, micros/microsPerSecond)
+		if err != nil {
+			return 0, err
+		}
+		micros -= offset * microsPerSecond
+	}
+	switch {
+	case !c.done() || micros < minMicros || micros > maxMicros:
+		return 0, forms[t]
+	case t == typeDate:
+		return micros / microsPerDay, nil
+	case t == typeTime:
+		return packTime(micros % microsPerDay), nil
+	case t == typeDatetime:
+		return packDatetime(micros), nil
+	}
+	return micros, nil
+}
+
+// date reads YYYY-[M]M-[D]D as microseconds since 1970.
+func (c *cursor) date() int64 {
+	year := int(c.number(4, 4))
+	c.expect('-')
+	month := time.Month(c.number(1, 2))
+	c.expect('-')
+	date := time.Date(year, month, int(c.number(1, 2)), 0, 0, 0, 0, time.UTC)
+	c.bad = c.bad || date.Month() != month // a day that the month lacks carries over
+	return date.UnixMicro()
+}
+
+// zoneOffset reads a time zone, and returns how many seconds it is ahead of UTC
+// when its clocks show wall.
+func (e *Encoder) zoneOffset(c *cursor, wall int64) (int64, error) {
+	spaced := c.accept(' ')
+	switch {
+	case len(c.rest) == 1 && (c.accept('Z') || c.accept('z')):
+		return 0, nil
+	case len(c.rest) > 0 && (c.rest[0] == '+' || c.rest[0] == '-'):
+		sign, minutes := c.sign(), c.number(1, 2)*60
+		if c.accept(':') || len(c.rest) == 2 {
+			extra := c.number(1, 2)
+			minutes, c.bad = minutes+extra, c.bad || extra > 59
+		}
+		c.bad = c.bad || minutes > 14*60
+		return sign * minutes * 60, nil
+	case !spaced || len(c.rest) == 0:
+		return 0, forms[typeTimestamp]
+	}
+	zone := e.zones[string(c.rest)]
+	if zone == nil {
+		name := string(c.rest)
+		var err error
+		if zone, err = time.LoadLocation(name); err != nil || zone == time.Local {
+			return 0, fmt.Errorf("there is no time zone %s", quote(name))
+		}
+		if len(e.zones) == maxCachedZones {
+			clear(e.zones)
+		}
+		e.zones[name] = zone
+	}
+	c.rest = nil
+
+	// A time that a clock change skips or repeats takes the offset from before
+	// the change; time.Date leaves that choice open.
+	at := func(instant int64) int64 {
+		_, offset := time.Unix(instant, 0).In(zone).Zone()
+		return int64(offset)
+	}
+	before := at(wall - secondsPerDay)
+	if after := at(wall - before); at(wall-after) == after {
+		return after, nil
+	}
+	return before, nil
+}
+
+// appendTemporal spells an integer form.
+func appendTemporal(dst []byte, t columnType, n int64) []byte {
+	switch t {
+	case typeDate:
+		return time.Unix(n*secondsPerDay, 0).UTC().AppendFormat(dst, time.DateOnly)
+	case typeTime:
+		return unpack(n|packedEpoch).AppendFormat(dst, "15:04:05.999999")
+	case typeDatetime:
+		return unpack(n).AppendFormat(dst, "2006-01-02T15:04:05.999999")
+	}
+	return time.UnixMicro(n).UTC().AppendFormat(dst, "2006-01-02T15:04:05.999999Z")
+}
+
+const (
+	maxIntervalMonths = 10_000 * 12
+	maxIntervalDays   = 3_660_000
+	maxIntervalHours  = 87_840_000
+)
+
+// writeInterval checks the canonical form, in which an INTERVAL also travels.
+func (e *Encoder) writeInterval(col *column, v *value) error {
+	c := cursor{rest: v.bytes}
+	c.minus()
+	years := c.number(1, 9)
+	c.expect('-')
+	months := c.number(1, 2)
+	c.expect(' ')
+	c.minus()
+	days := c.number(1, 10)
+	c.expect(' ')
+	c.minus()
+	micros := c.clock(9, 999_999_999, 59)
+	switch {
+	case !c.done() || months > 11:
+		return errors.New("want Y-M D H:M:S with at most 6 fraction digits; each of the three parts may have a sign")
+	case years*12+months > maxIntervalMonths || days > maxIntervalDays || micros > maxIntervalHours*3600*microsPerSecond:
+		return errRange
+	}
+	text := v.bytes
+	if point := bytes.IndexByte(text, '.'); point >= 0 {
+		text = text[:min(len(text), point+1+6)] // the rest is zeros
+	}
+	e.out = col.appendBytes(e.out, text)
+	return nil
+}
