@@ -1,0 +1,128 @@
+package bigquery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/bigquery/row"
+)
+
+// maxPooledBytes keeps one huge row from enlarging a buffer for good.
+const maxPooledBytes = 4 << 20
+
+// A batch is one append. Batches are pooled, with their encoders and buffers.
+type batch struct {
+	sink   *Sink
+	ctx    context.Context
+	opened time.Time
+	format
+	encoder *row.Encoder
+
+	buffer  []byte // the rows, end to end
+	ends    []int  // of each row in buffer
+	size    int    // of the rows in a request
+	dropped int
+}
+
+func (b *batch) use(t *table) {
+	if b.table != t {
+		b.table, b.encoder = t, t.NewEncoder()
+	}
+}
+
+func (b *batch) release() {
+	if cap(b.buffer) <= maxPooledBytes {
+		b.ctx, b.buffer, b.ends, b.size, b.dropped = nil, b.buffer[:0], b.ends[:0], 0, 0
+		b.sink.batches.Put(b)
+	}
+}
+
+// Add implements [proxy.Batch].
+func (b *batch) Add(m *message.Message) error {
+	var revision *schema.Revision
+	var encoding pubsubpb.Encoding
+	if opts := &b.sink.opts; opts.Config.UseTopicSchema && opts.Schemas != nil {
+		var err error
+		if revision, encoding, err = opts.Schemas.Of(b.ctx, m); err != nil {
+			return err
+		}
+	}
+	buffer, info, err := b.encoder.Append(b.buffer, m, revision, encoding)
+	if err != nil {
+		if refusal, ok := errors.AsType[*row.Error](err); ok && !refusal.SchemaMismatch {
+			return &proxy.Refused{Reason: err.Error()}
+		}
+		return b.misfit(m, revision, encoding, err)
+	}
+
+	switch size := wire.FieldSize(len(buffer) - len(b.buffer)); {
+	case size > b.table.room:
+		return &proxy.Refused{Reason: fmt.Sprintf("the row takes %d bytes, and a request to BigQuery has room for %d", size, b.table.room)}
+	case len(b.ends) > 0 && (b.size+size > b.table.room || info.CDC != b.cdc):
+		return proxy.ErrFull
+	default:
+		b.buffer, b.ends, b.cdc = buffer, append(b.ends, len(buffer)), info.CDC
+		b.size += size
+		b.dropped += info.Dropped
+		return nil
+	}
+}
+
+// misfit decides what is at fault when m does not fit the columns: an old
+// copy of them, the table, or m.
+func (b *batch) misfit(m *message.Message, revision *schema.Revision, encoding pubsubpb.Encoding, cause error) error {
+	t, err := b.sink.table(b.ctx, time.Now().Add(-b.sink.maxRefusalAge))
+	switch {
+	case err != nil:
+		return err
+	case t != b.table && len(b.ends) > 0:
+		return proxy.ErrFull
+	case t != b.table:
+		b.use(t)
+		return b.Add(m)
+	}
+	// The table is to blame only if the topic's newest schema fails it too.
+	if revision != nil && t.Check(revision, encoding) != nil {
+		if err := b.sink.checkNewest(b.ctx, t); err != nil {
+			return err
+		}
+	}
+	return &proxy.Refused{Reason: cause.Error(), State: proxy.StateSchemaMismatch}
+}
+
+// Commit implements [proxy.Batch].
+func (b *batch) Commit() error {
+	defer b.release()
+	if err := errors.Join(b.ctx.Err(), b.sink.ctx.Err()); err != nil {
+		return err
+	}
+	rows, start := make([][]byte, len(b.ends)), 0
+	for i, end := range b.ends {
+		rows[i], start = b.buffer[start:end], end
+	}
+	changed, err := b.sink.destination.write(b.ctx, b.format, rows)
+	refused, isRefusal := errors.AsType[*proxy.Refused](err)
+	if changed || err != nil && !isRefusal {
+		b.sink.expire()
+	}
+	if err == nil {
+		b.sink.dropped.Add(uint64(b.dropped))
+	}
+	if isRefusal && len(refused.Guilty) == 0 {
+		// BigQuery refuses an outdated descriptor with the same code as bad content.
+		if t, err := b.sink.table(b.ctx, b.opened); err != nil {
+			return err
+		} else if t != b.table {
+			return outage(proxy.StateSchemaMismatch, "table %s changed during an append, which will be sent again: %s", b.sink.opts.Config.Table, refused.Reason)
+		}
+	}
+	return err
+}

@@ -1,0 +1,145 @@
+// Package bigquery writes messages as rows, to a BigQuery table's default
+// stream or to a local file that stands for the table.
+package bigquery
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+// Options describe a Sink.
+type Options struct {
+	// Subscription is the full name, for the subscription_name column.
+	Subscription string
+	Config       *pubsubpb.BigQueryConfig
+	// Schemas gives the topic's schema. Nil means that it has none.
+	Schemas schema.Topic
+	// Dir, if set, is a folder whose files stand for tables.
+	Dir string
+	// EmulatorHost, if set, is a plaintext Storage Write API to use instead of Google's.
+	EmulatorHost string
+}
+
+// A destination is where a table lives. Its methods may run concurrently.
+type destination interface {
+	// schema fetches the table's columns. Calls to it do not overlap.
+	schema(ctx context.Context) (*storagepb.TableSchema, error)
+	// write stores all of a batch's rows or, if it returns *proxy.Refused, none.
+	// It is done with them when it returns, and reports whether it was told
+	// that the table has changed.
+	write(ctx context.Context, f format, rows [][]byte) (changed bool, err error)
+	close()
+}
+
+// A Sink is a [proxy.Sink] for one table.
+type Sink struct {
+	opts        Options
+	destination destination
+	ctx         context.Context // ends with Close
+	cancel      context.CancelFunc
+
+	// How old the table's columns may be when a batch opens, and when a
+	// message is refused for not fitting them.
+	maxAge, maxRefusalAge time.Duration
+	latest                atomic.Pointer[lookup]
+	lookups               singleflight.Group
+
+	batches sync.Pool
+	dropped atomic.Uint64
+}
+
+// No part may hold a separator, since each goes into a resource name or a file name.
+var tablePattern = regexp.MustCompile(`^([^/\\]+)[.:](\w+)\.([^./\\]+)$`)
+
+// New returns a Sink. It touches neither the network nor the disk.
+func New(opts Options) (*Sink, error) {
+	parts := tablePattern.FindStringSubmatch(opts.Config.GetTable())
+	if parts == nil {
+		return nil, fmt.Errorf("BigQuery table %q must read PROJECT.DATASET.TABLE", opts.Config.GetTable())
+	}
+	s := &Sink{opts: opts, maxRefusalAge: time.Second}
+	s.batches.New = func() any { return &batch{sink: s} }
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	if opts.Dir != "" {
+		s.destination = newFolder(opts.Dir, strings.Join(parts[1:], "."))
+	} else {
+		s.destination, s.maxAge = newService(s.ctx, opts, parts[1], parts[2], parts[3]), time.Minute
+	}
+	return s, nil
+}
+
+// Shape implements [proxy.Sink]. A full batch fits gRPC's pooled 1 MiB buffers.
+// Each batch in flight is held as messages, as rows and as a request, so
+// concurrency is what sets the memory used.
+func (s *Sink) Shape() proxy.Shape {
+	return proxy.Shape{
+		Batch:       proxy.Limits{Messages: 1000, Bytes: 1_000_000},
+		Linger:      5 * time.Millisecond,
+		Concurrency: 8,
+	}
+}
+
+// Open implements [proxy.Sink].
+func (s *Sink) Open(ctx context.Context) (proxy.Batch, error) { return s.open(ctx) }
+
+func (s *Sink) open(ctx context.Context) (*batch, error) {
+	opened := time.Now()
+	t, err := s.table(ctx, opened.Add(-s.maxAge))
+	if err != nil {
+		return nil, err
+	}
+	b := s.batches.Get().(*batch)
+	b.ctx, b.opened = ctx, opened
+	b.use(t)
+	return b, nil
+}
+
+// Check fetches the table and compares it with the mode and the topic's newest
+// schema. A missing table, a denial or a mismatch is a *proxy.Outage in that
+// state; any other error means that the answer is not known.
+func (s *Sink) Check(ctx context.Context) error {
+	t, err := s.table(ctx, time.Now())
+	if err != nil {
+		return err
+	}
+	return s.checkNewest(ctx, t)
+}
+
+// Preview returns as JSON the row that m would become, and writes nothing.
+// Its errors are those of [proxy.Batch.Add].
+func (s *Sink) Preview(ctx context.Context, m *message.Message) (string, error) {
+	b, err := s.open(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer b.release()
+	if err := b.Add(m); err != nil {
+		return "", err
+	}
+	text, err := b.table.AppendJSON(nil, b.buffer)
+	return string(text), err
+}
+
+// DroppedFields counts the fields left out of written rows for want of a column.
+func (s *Sink) DroppedFields() uint64 { return s.dropped.Load() }
+
+// Close abandons the appends in flight and closes every connection, without
+// waiting for the other end.
+func (s *Sink) Close() error {
+	s.cancel()
+	s.destination.close()
+	return nil
+}

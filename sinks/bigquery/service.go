@@ -1,0 +1,197 @@
+package bigquery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	gauth "cloud.google.com/go/auth"
+	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	"cloud.google.com/go/bigquery/storage/managedwriter"
+	"github.com/googleapis/gax-go/v2/apierror"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+const (
+	lookupTimeout = 15 * time.Second
+	// appendTimeout allows for the largest request on the slowest connection
+	// that BigQuery promises, 1 MB/s.
+	appendTimeout = time.Minute
+	// maxIdle retires a connection before a NAT is likely to have forgotten it.
+	maxIdle = 3 * time.Minute
+	// maxDetailBytes caps what is quoted of BigQuery's answer.
+	maxDetailBytes = 800
+)
+
+// A service is a table behind the Storage Write API.
+//
+// Each append in flight has a connection to itself. Their number so follows the
+// load, and an error that ends a connection belongs to exactly one batch.
+type service struct {
+	ctx           context.Context // ends every connection
+	opts          Options
+	project       string
+	path          string // the table's resource name
+	appendTimeout time.Duration
+	credentials   atomic.Pointer[gauth.Credentials]
+
+	mu   sync.Mutex
+	idle []*connection // the most recently used is last
+}
+
+func newService(ctx context.Context, opts Options, project, dataset, table string) *service {
+	return &service{
+		ctx: ctx, opts: opts, project: project, appendTimeout: appendTimeout,
+		path: managedwriter.TableParentFromParts(project, dataset, table),
+	}
+}
+
+// schema also finds the credentials, since it precedes every write.
+func (s *service) schema(ctx context.Context) (*storagepb.TableSchema, error) {
+	if s.opts.EmulatorHost == "" && s.credentials.Load() == nil {
+		credentials, err := auth.GoogleCredentials(s.opts.Config.ServiceAccountEmail)
+		if err != nil {
+			return nil, outage(proxy.StatePermissionDenied, "find credentials for table %s: %w", s.opts.Config.Table, err)
+		}
+		s.credentials.Store(credentials)
+	}
+	c, err := s.dial()
+	if err != nil {
+		return nil, s.outage(err)
+	}
+	defer c.close()
+	stream, err := c.describe(ctx, s.path, storagepb.WriteStreamView_FULL)
+	if err != nil {
+		return nil, s.outage(err)
+	}
+	return stream.TableSchema, nil
+}
+
+// write tries twice, because BigQuery closes idle connections and now and then
+// busy ones. The second try has a new connection.
+func (s *service) write(ctx context.Context, f format, rows [][]byte) (changed bool, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, s.appendTimeout, errors.New("no answer to an append within "+s.appendTimeout.String()))
+	defer cancel()
+	c := s.take(f)
+	for retried := false; ; retried, c = true, nil {
+		if c == nil {
+			if c, err = s.connect(ctx, f); err != nil {
+				return false, s.outage(cmp.Or(context.Cause(ctx), err))
+			}
+		}
+		response, err := c.append(ctx, rows)
+		changed = response.GetUpdatedSchema() != nil
+		if refused := rowErrors(response); refused != nil {
+			s.put(c)
+			return changed, refused
+		}
+		if err == nil {
+			s.put(c)
+			return changed, nil
+		}
+		c.close()
+		switch code := status.Code(err); {
+		case ctx.Err() != nil:
+			return changed, s.outage(context.Cause(ctx))
+		case code == codes.InvalidArgument && storageCode(err) == storagepb.StorageError_STORAGE_ERROR_CODE_UNSPECIFIED && !lacksColumn(err):
+			return changed, &proxy.Refused{Reason: "BigQuery refused the row: " + detail(status.Convert(err).Message())}
+		case retried || code == codes.InvalidArgument || code == codes.ResourceExhausted:
+			return changed, s.outage(err)
+		}
+	}
+}
+
+// take returns an idle connection for f, or nil, and closes those of no more use.
+func (s *service) take(f format) *connection {
+	s.closeIdle(func(c *connection) bool { return c.format.table != f.table || time.Since(c.used) > maxIdle })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, c := range slices.Backward(s.idle) {
+		if c.format == f {
+			s.idle = slices.Delete(s.idle, i, i+1)
+			return c
+		}
+	}
+	return nil
+}
+
+func (s *service) put(c *connection) {
+	c.used = time.Now()
+	s.mu.Lock()
+	s.idle = append(s.idle, c)
+	s.mu.Unlock()
+	if s.ctx.Err() != nil { // close may have missed it
+		s.close()
+	}
+}
+
+func (s *service) close() { s.closeIdle(func(*connection) bool { return true }) }
+
+func (s *service) closeIdle(chosen func(*connection) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.idle = slices.DeleteFunc(s.idle, func(c *connection) bool {
+		if !chosen(c) {
+			return false
+		}
+		c.close()
+		return true
+	})
+}
+
+// rowErrors returns the refusal of the rows that a response names, if any.
+func rowErrors(response *storagepb.AppendRowsResponse) *proxy.Refused {
+	if len(response.GetRowErrors()) == 0 {
+		return nil
+	}
+	refused := &proxy.Refused{Guilty: map[int]string{}}
+	for _, e := range response.RowErrors {
+		reason := "BigQuery refused the row: " + detail(e.Message)
+		refused.Reason, refused.Guilty[int(e.Index)] = cmp.Or(refused.Reason, reason), reason
+	}
+	return refused
+}
+
+// outage gives a failure that is no row's fault its state and remedy.
+func (s *service) outage(err error) error {
+	name, code, said := s.opts.Config.Table, status.Code(err), detail(status.Convert(err).Message())
+	switch {
+	case code == codes.NotFound || storageCode(err) == storagepb.StorageError_TABLE_NOT_FOUND:
+		return outage(proxy.StateNotFound, "table %s does not exist; create it, or correct its name: %s", name, said)
+	case code == codes.PermissionDenied || code == codes.Unauthenticated:
+		return outage(proxy.StatePermissionDenied, "%s may not write to table %s; check that the table exists, "+
+			"grant roles/bigquery.dataEditor on it and enable the BigQuery Storage API: %s",
+			cmp.Or(s.opts.Config.ServiceAccountEmail, "the default account"), name, said)
+	case lacksColumn(err):
+		return outage(proxy.StateSchemaMismatch, "BigQuery does not accept a column of table %s, as happens for some minutes after one is added: %s", name, said)
+	}
+	return fmt.Errorf("use table %s: %s", name, said)
+}
+
+// lacksColumn also reads the text, as BigQuery may send this error without its detail.
+func lacksColumn(err error) bool {
+	return storageCode(err) == storagepb.StorageError_SCHEMA_MISMATCH_EXTRA_FIELDS ||
+		strings.HasPrefix(status.Convert(err).Message(), "Input schema has more fields than BigQuery schema")
+}
+
+func storageCode(err error) storagepb.StorageError_StorageErrorCode {
+	var found storagepb.StorageError
+	if failure, ok := apierror.FromError(err); ok {
+		_ = failure.Details().ExtractProtoMessage(&found) // without one, the code is unspecified
+	}
+	return found.Code
+}
+
+func detail(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxDetailBytes)], "")
+}
