@@ -15,7 +15,7 @@ import (
 )
 
 func TestTableIsBlamedOnlyIfTheNewestRevisionFailsIt(t *testing.T) {
-	const name = "projects/p/schemas/s"
+	const name = "projects/p/schemas/order"
 	fields := map[string]string{
 		"old": `{"name":"s","type":["null","string"]},{"name":"gone","type":"long"}`,
 		"new": `{"name":"s","type":["null","string"]}`,
