@@ -22,8 +22,11 @@ func newLedger(o order, count int) *ledger {
 	return l
 }
 
-func (l *ledger) arrive(payload []byte) {
-	if n, ok := l.order.numberOf(payload); !ok || n >= len(l.arrived) {
+func (l *ledger) arrive(payload []byte) { l.record(l.order.numberOf(payload)) }
+
+// record notes that message n has arrived, and whether it was intact.
+func (l *ledger) record(n int, intact bool) {
+	if !intact || n >= len(l.arrived) {
 		l.end(errors.New("the destination got a payload that was never published"))
 	} else if l.arrived[n].Swap(true) {
 		l.duplicates.Add(1)

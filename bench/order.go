@@ -42,6 +42,12 @@ func (o order) numberOf(payload []byte) (int, bool) {
 	return readNumber(payload[len(orderHead):])
 }
 
+// note returns the text that pads the order to its size.
+func (o order) note() []byte {
+	_, rest, _ := bytes.Cut(o, []byte(`"note":"`))
+	return bytes.TrimSuffix(rest, []byte(`"}`))
+}
+
 // stampNumber overwrites the start of b with n.
 func stampNumber(b []byte, n int) {
 	for i := numberWidth - 1; i >= 0; i-- {

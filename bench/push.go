@@ -56,7 +56,7 @@ output:
             Content-Type: application/json
 `
 
-func pushJob(address string) job {
+func pushJob(address, _ string) job {
 	url := "http://" + address + "/orders"
 	return job{
 		sidepostEnv:      []string{"SIDEPOST_PUSH_ENDPOINT=" + url},

@@ -1,6 +1,9 @@
 package main
 
-import "net"
+import (
+	"net"
+	"net/http"
+)
 
 // scenario is one kind of delivery to measure.
 type scenario struct {
@@ -8,8 +11,10 @@ type scenario struct {
 	// serve is the stand-in destination. It tells the ledger of each payload
 	// before it confirms it, and returns when the listener closes.
 	serve func(net.Listener, *ledger) error
+	// rest answers the REST calls of a destination whose own protocol is gRPC.
+	rest http.HandlerFunc
 	// job says how each program delivers to the stand-in at address.
-	job func(address string) job
+	job func(address, restURL string) job
 }
 
 type job struct {
@@ -20,5 +25,6 @@ type job struct {
 }
 
 var scenarios = []scenario{
-	{"push", servePush, pushJob},
+	{"push", servePush, http.NotFound, pushJob},
+	{"bigquery", serveBigQuery, describeTable, bigQueryJob},
 }

@@ -62,6 +62,8 @@ func (t trial) run(ctx context.Context) (result, error) {
 	// Google's clients look for a metadata server; this keeps them on loopback.
 	metadata := httptest.NewServer(http.NotFoundHandler())
 	defer metadata.Close()
+	rest := httptest.NewServer(t.scenario.rest)
+	defer rest.Close()
 
 	cmd := exec.CommandContext(ctx, t.program.path)
 	if cmd.Dir, err = os.MkdirTemp(t.dir, "run-"); err != nil {
@@ -69,7 +71,7 @@ func (t trial) run(ctx context.Context) (result, error) {
 	}
 	// Nothing is inherited, so no credential, proxy or tuning reaches the program.
 	cmd.Env = []string{"HOME=" + cmd.Dir, "PUBSUB_EMULATOR_HOST=" + source.Addr().String(), "GCE_METADATA_HOST=" + metadata.Listener.Addr().String()}
-	if err := t.program.configure(cmd, t.scenario.job(destination.Addr().String())); err != nil {
+	if err := t.program.configure(cmd, t.scenario.job(destination.Addr().String(), rest.URL)); err != nil {
 		return result{}, err
 	}
 	return t.measure(cmd, b)

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+
+	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/sidepost/sidepost/internal/wire"
+)
+
+// orderColumns is the table's schema. It leaves open the type names that differ
+// between the Storage API and REST.
+const orderColumns = `{"fields":[
+	{"name":"id","type":"STRING","mode":"NULLABLE"},
+	{"name":"customer","type":"STRING","mode":"NULLABLE"},
+	{"name":"quantity","type":"%s","mode":"NULLABLE"},
+	{"name":"total","type":"%s","mode":"NULLABLE"},
+	{"name":"paid","type":"%s","mode":"NULLABLE"},
+	{"name":"tags","type":"STRING","mode":"REPEATED"},
+	{"name":"address","type":"%s","mode":"NULLABLE","fields":[
+		{"name":"street","type":"STRING","mode":"NULLABLE"},
+		{"name":"city","type":"STRING","mode":"NULLABLE"},
+		{"name":"zip","type":"STRING","mode":"NULLABLE"}]},
+	{"name":"note","type":"STRING","mode":"NULLABLE"}]}`
+
+// orderValues is how many top-level values an order's row has, with each tag as one.
+const orderValues = 10
+
+// writeService is a Storage Write API with one table. It looks at a row's id,
+// its note and how many values it has, and decodes nothing.
+type writeService struct {
+	storagepb.UnimplementedBigQueryWriteServer
+	ledger *ledger
+}
+
+func serveBigQuery(listener net.Listener, l *ledger) error {
+	server := grpc.NewServer(grpc.MaxRecvMsgSize(20 << 20))
+	defer server.Stop()
+	storagepb.RegisterBigQueryWriteServer(server, writeService{ledger: l})
+	return server.Serve(listener)
+}
+
+func (writeService) GetWriteStream(_ context.Context, request *storagepb.GetWriteStreamRequest) (*storagepb.WriteStream, error) {
+	stream := &storagepb.WriteStream{Name: request.Name, Type: storagepb.WriteStream_COMMITTED, TableSchema: &storagepb.TableSchema{}}
+	return stream, protojson.Unmarshal(fmt.Appendf(nil, orderColumns, "INT64", "DOUBLE", "BOOL", "STRUCT"), stream.TableSchema)
+}
+
+func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) error {
+	numbers, note := map[string]protowire.Number{}, s.ledger.order.note()
+	written := &storagepb.AppendRowsResponse{Response: &storagepb.AppendRowsResponse_AppendResult_{AppendResult: &storagepb.AppendRowsResponse_AppendResult{}}}
+	for {
+		request, err := call.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, field := range request.GetProtoRows().GetWriterSchema().GetProtoDescriptor().GetField() {
+			numbers[field.GetName()] = protowire.Number(field.GetNumber())
+		}
+		idField, noteField := numbers["id"], numbers["note"]
+		for _, row := range request.GetProtoRows().GetRows().GetSerializedRows() {
+			var n, values int
+			var hasID, hasNote bool
+			for f := wire.Read(row); f.Next(); values++ {
+				switch f.Number {
+				case idField:
+					n, hasID = readNumber(f.Bytes)
+				case noteField:
+					hasNote = bytes.Equal(f.Bytes, note)
+				}
+			}
+			s.ledger.record(n, hasID && hasNote && values == orderValues)
+		}
+		if err := call.Send(written); err != nil {
+			return err
+		}
+	}
+}
+
+// describeTable is the REST call from which Bento learns the schema.
+func describeTable(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintf(w, `{"type":"TABLE","schema":`+orderColumns+`}`, "INTEGER", "FLOAT", "BOOLEAN", "RECORD")
+}
+
+const bentoBigQuery = `
+output:
+  gcp_bigquery_write_api:
+    project: bench
+    dataset: sales
+    table: orders
+    endpoint: {http: %q, grpc: "passthrough:///%s"}
+    batching: {count: 1000, period: 1s}
+`
+
+func bigQueryJob(address, restURL string) job {
+	return job{
+		sidepostEnv: []string{
+			"SIDEPOST_BIGQUERY_TABLE=bench.sales.orders",
+			"SIDEPOST_USE_TABLE_SCHEMA=true",
+			"SIDEPOST_BIGQUERY_EMULATOR_HOST=" + address,
+		},
+		forwarderArgs:    []string{"bigquery", address + "/projects/bench/datasets/sales/tables/orders"},
+		bentoOutstanding: 20_000,
+		bentoOutput:      fmt.Sprintf(bentoBigQuery, restURL, address),
+	}
+}
