@@ -124,12 +124,12 @@ func TestVariablesDeclareASubscription(t *testing.T) {
 }
 
 func TestVariablesDeclareExports(t *testing.T) {
-	inFolder(t, map[string]string{"order.avsc": "\xef\xbb\xbf{}"})
+	inFolder(t, map[string]string{"order.avsc": "\xef\xbb\xbf\"int\""})
 	c := mustLoad(t, "BIGQUERY_TABLE=shop.test:p:d.t USE_TOPIC_SCHEMA=true WRITE_METADATA=true DROP_UNKNOWN_FIELDS=true "+
 		"BIGQUERY_SERVICE_ACCOUNT_EMAIL=a@b.test SCHEMA_FILE=order.avsc MESSAGE_ENCODING=BINARY")
 	wantMessage(t, c.Subscriptions[0].BigqueryConfig,
 		`{table: "shop.test:p.d.t", useTopicSchema: true, writeMetadata: true, dropUnknownFields: true, serviceAccountEmail: a@b.test, state: ACTIVE}`)
-	wantMessage(t, c.Schemas[0], `{name: projects/local/schemas/events-schema, type: AVRO, definition: "{}"}`)
+	wantMessage(t, c.Schemas[0], `{name: projects/local/schemas/events-schema, type: AVRO, definition: '"int"'}`)
 	wantMessage(t, c.Topics[0], `{name: projects/local/topics/events, schemaSettings: {schema: projects/local/schemas/events-schema, encoding: BINARY}}`)
 
 	c = mustLoad(t, "CLOUD_STORAGE_BUCKET=files CLOUD_STORAGE_FILE_PREFIX=a/ CLOUD_STORAGE_FILE_SUFFIX=.avro CLOUD_STORAGE_MAX_BYTES=10GiB "+
@@ -292,4 +292,11 @@ func TestNormalizeTopicRefusesFieldsByName(t *testing.T) {
 	topic := fromYAML(t, &pubsubpb.Topic{}, `{name: projects/p/topics/abc, kmsKeyName: k, ingestionDataSourceSettings: {},
 		messageStoragePolicy: {allowedPersistenceRegions: [us-east1]}, messageRetentionDuration: 1s}`)
 	wantFaults(t, NormalizeTopic(topic), "kms_key_name:", "ingestion_data_source_settings:", "message_storage_policy:", "message_retention_duration=")
+}
+
+func TestBadSchemaDefinitionIsAFault(t *testing.T) {
+	err := CheckSchema(&pubsubpb.Schema{Name: "projects/p/schemas/order", Type: pubsubpb.Schema_AVRO, Definition: "{\n  type"})
+	if err == nil || !strings.Contains(err.Error(), "must be a valid schema: line 2") {
+		t.Errorf("got %v", err)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/internal/schema"
 )
 
 // Google's defaults and limits.
@@ -32,9 +33,8 @@ const (
 	maxCodeBytes        = 20 << 10
 	maxSchemaBytes      = 300 << 10
 
-	// What a name reads once the resource it pointed to is deleted.
-	deletedTopic  = "_deleted-topic_"
-	deletedSchema = "_deleted-schema_"
+	// What a topic's name reads once it is deleted.
+	deletedTopic = "_deleted-topic_"
 )
 
 var (
@@ -75,6 +75,13 @@ func (r Rules) NormalizeSubscription(s *pubsubpb.Subscription) error {
 func NormalizeTopic(t *pubsubpb.Topic) error {
 	var v validator
 	v.topic(t)
+	return v.err()
+}
+
+// CheckSchema checks a schema's name, size and definition.
+func CheckSchema(s *pubsubpb.Schema) error {
+	var v validator
+	v.schema(s)
 	return v.err()
 }
 
@@ -162,7 +169,7 @@ func (v *validator) topic(t *pubsubpb.Topic) {
 		v.duration("message_retention_duration", t.MessageRetentionDuration, retentions)
 	}
 	if settings := t.SchemaSettings; settings != nil {
-		if settings.Schema != deletedSchema {
+		if settings.Schema != schema.DeletedName {
 			v.name("schema_settings.schema", resource.Schema, settings.Schema)
 		}
 		switch settings.Encoding {
@@ -183,14 +190,19 @@ func (v *validator) topic(t *pubsubpb.Topic) {
 
 func (v *validator) schema(s *pubsubpb.Schema) {
 	v.name("name", resource.Schema, s.Name)
-	if s.Definition == "" && s.Configuration == nil {
+	size := len(s.Definition) + len(s.GetCompiledProtoSchema().GetCompiledBytes())
+	if size == 0 {
 		v.addf("definition", "", "must not be empty")
 	}
-	if len(s.Definition) > maxSchemaBytes {
-		v.addf("definition", "", "must be at most %d bytes, not %d", maxSchemaBytes, len(s.Definition))
-	}
-	if s.Type != pubsubpb.Schema_AVRO && s.Type != pubsubpb.Schema_PROTOCOL_BUFFER {
+	switch {
+	case s.Type != pubsubpb.Schema_AVRO && s.Type != pubsubpb.Schema_PROTOCOL_BUFFER:
 		v.addf("type", "", "must be AVRO or PROTOCOL_BUFFER")
+	case size > maxSchemaBytes:
+		v.addf("definition", "", "must be at most %d bytes, not %d", maxSchemaBytes, size)
+	case size > 0:
+		if _, err := schema.Compile(s); err != nil {
+			v.addf("definition", "", "must be a valid schema: %v", err)
+		}
 	}
 	v.revision("revision_id", s.RevisionId)
 }
