@@ -105,7 +105,7 @@ func TestAppendBinary(t *testing.T) {
 
 func TestAppendBinaryRefuses(t *testing.T) {
 	for _, c := range []struct{ schema, text, want string }{
-		{order, `{"id":1,"s":"x"}`, `field s: Avro's JSON wraps a union's value in its type: write {"string":"x"}`},
+		{order, `{"id":1,"s":"x"}`, `field s: in Avro's JSON a union's value is wrapped in its type: write {"string":"x"}`},
 		{order, `{"id":1,"s":{"int":1}}`, `fits no branch of the union [null, string]`},
 		{order, `{"id":1,"s":{"string":"x","null":null}}`, "exactly one key"},
 		{order, `{"s":null}`, "field id: is missing"},

@@ -290,7 +290,7 @@ func unwrapped(t *Type, text jsontext.Value) error {
 	if fitting == nil {
 		return fmt.Errorf("%s fits no branch of the union [%.200s]", excerpt(text), strings.Join(names, ", "))
 	}
-	return fmt.Errorf(`Avro's JSON wraps a union's value in its type: write {"%s":%s}, not %[2]s`, fitting, excerpt(text))
+	return fmt.Errorf(`in Avro's JSON a union's value is wrapped in its type: write {"%s":%s}, not %[2]s`, fitting, excerpt(text))
 }
 
 func fits(t *Type, text jsontext.Value) bool {
