@@ -52,6 +52,7 @@ type Broker struct {
 	mu            sync.RWMutex
 	topics        map[string]*topic
 	subscriptions map[string]*Subscription
+	schemas       map[string]storedSchema
 
 	bytes   atomic.Int64 // in all logs
 	dirty   chan struct{}
@@ -75,6 +76,7 @@ func Open(dir string, opts Options) (*Broker, error) {
 		logs:          map[uint64]*topic{},
 		topics:        map[string]*topic{},
 		subscriptions: map[string]*Subscription{},
+		schemas:       map[string]storedSchema{},
 		dirty:         make(chan struct{}, 1),
 		changes:       make(chan struct{}, 1),
 	}

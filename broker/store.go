@@ -25,6 +25,7 @@ import (
 //	subscriptions  1 Subscription  2 topic ID  3 first sequence number  4 declared
 //	progress       by subscription: 1 unacked set  2 horizon  3 time idle, s
 //	failures       by subscription: repeated 1 {1 sequence number  2 count  3 due, Unix ms}
+//	schemas        repeated 1 Schema, the newest revision first
 //
 // An unacked set is a portable 64-bit Roaring bitmap of sequence numbers;
 // everything from the horizon on is unacked too.
@@ -34,6 +35,7 @@ const (
 	subscriptionsBucket = "subscriptions"
 	progressBucket      = "progress"
 	failuresBucket      = "failures"
+	schemasBucket       = "schemas"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -120,6 +122,7 @@ func (b *Broker) load() error {
 		}},
 		{progressBucket, ofSubscription((*Subscription).loadProgress)},
 		{failuresBucket, ofSubscription((*Subscription).loadFailures)},
+		{schemasBucket, b.loadSchema},
 	} {
 		err := b.each(step.bucket, func(id uint64, value []byte) error {
 			b.lastID = max(b.lastID, id)

@@ -84,6 +84,9 @@ func (b *Broker) CreateTopic(settings *pubsubpb.Topic) error {
 	if b.topics[settings.GetName()] != nil {
 		return alreadyExists("topic", settings.GetName())
 	}
+	if err := b.checkSchemaSettings(settings, nil); err != nil {
+		return err
+	}
 	// Sequence numbers are message IDs. Starting from the time makes them look
 	// like Google's, and keeps a re-created topic clear of its predecessor's.
 	manifest := seglog.Manifest{End: uint64(time.Now().UnixMicro())}
@@ -130,6 +133,9 @@ func (b *Broker) UpdateTopic(name string, edit func(*pubsubpb.Topic) error) (*pu
 	if err := edit(settings); err != nil {
 		return nil, err
 	}
+	if err := b.checkSchemaSettings(settings, t.settings.Load()); err != nil {
+		return nil, err
+	}
 	if proto.Equal(settings, t.settings.Load()) {
 		return settings, nil
 	}
@@ -144,7 +150,7 @@ func (b *Broker) DeleteTopic(name string) error {
 	if err != nil {
 		return err
 	}
-	remains := &pubsubpb.Topic{Name: DeletedTopic}
+	remains := &pubsubpb.Topic{Name: DeletedTopic, SchemaSettings: t.settings.Load().GetSchemaSettings()}
 	if len(t.subscriptions()) > 0 { // backlogs may be relying on it
 		remains.MessageRetentionDuration = t.settings.Load().GetMessageRetentionDuration()
 	}

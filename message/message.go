@@ -87,14 +87,9 @@ func (as Attributes) Get(key string) (string, bool) {
 }
 
 // With returns a copy in which key has value.
-func (as Attributes) With(key, value string) Attributes {
-	a := Attribute{key, value}
-	i, found := slices.BinarySearchFunc(as, a, byKey)
-	rest := as[i:]
-	if found {
-		rest = rest[1:]
-	}
-	return slices.Concat(as[:i], Attributes{a}, rest)
-}
+func (as Attributes) With(key, value string) Attributes { return as.Merge(Attribute{key, value}) }
+
+// Merge returns a copy with more attributes, which replace any of the same key.
+func (as Attributes) Merge(more ...Attribute) Attributes { return normalize(slices.Concat(as, more)) }
 
 func byKey(a, b Attribute) int { return strings.Compare(a.Key, b.Key) }

@@ -25,6 +25,8 @@ const (
 	failureStreak = 20
 
 	readyInterval = time.Second
+
+	outageText = "destination unavailable; messages wait and spend no attempts"
 )
 
 // pace decides when the next batch may start.
@@ -130,7 +132,7 @@ func (p *Proxy) noteOutage(b *batch, err error, now time.Time) {
 		return
 	}
 	if p.pace.outage == nil || p.pace.outage.Error() != err.Error() {
-		p.opts.Log.Error("destination unavailable; messages wait and spend no attempts", "state", stateOf(err), "error", err)
+		p.opts.Log.Error(outageText, "state", stateOf(err), "error", err)
 	}
 	p.pace.outage = err
 	p.pace.probes++
@@ -169,6 +171,25 @@ func (p *Proxy) pollReady(ctx context.Context) {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// awaitDestination shows what Check finds, until it passes or a batch does.
+func (p *Proxy) awaitDestination(ctx context.Context) {
+	for failures := 1; ; failures++ {
+		err := p.opts.Check(ctx)
+		p.mu.Lock()
+		if ctx.Err() != nil || p.status.Batches > 0 {
+			err = nil
+		}
+		if err != nil && failures == 1 {
+			p.opts.Log.Error(outageText, "state", stateOf(err), "error", err)
+		}
+		p.status.checkErr = err
+		p.mu.Unlock()
+		if err == nil || backoff.Reconnect.Wait(ctx, failures) != nil {
 			return
 		}
 	}

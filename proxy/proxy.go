@@ -44,6 +44,9 @@ type Options struct {
 	RateLimit float64
 	// Ready is polled, and nothing is pulled or sent while it returns an error.
 	Ready func(context.Context) error
+	// Check looks at the destination without sending to it. It is repeated from
+	// the start until it passes, so that an outage shows before any message meets it.
+	Check func(context.Context) error
 
 	Log *slog.Logger
 	// LogIDs logs every delivered message, not only those that fail.
@@ -119,6 +122,9 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 	if opts.Ready != nil {
 		p.pace.notReady = errors.New("waiting for the first answer from the ready URL")
 		p.pulling.Go(func() { p.pollReady(pull) })
+	}
+	if opts.Check != nil {
+		p.pulling.Go(func() { p.awaitDestination(pull) })
 	}
 	p.pulling.Go(func() { p.receive(pull) })
 	p.upkeep.Go(func() { p.keepLeases(upkeep) })

@@ -47,6 +47,7 @@ type Status struct {
 	Failures []Failure
 
 	sourceErr error
+	checkErr  error
 	refusal   *Refused // the last that set a state
 	refusedID string   // its message, whose success or departure clears it
 	refusedAt time.Time
@@ -67,7 +68,7 @@ func (p *Proxy) Status() Status {
 	s := p.status
 	s.Outcomes, s.Failures = maps.Clone(s.Outcomes), slices.Clone(s.Failures)
 	s.Outstanding, s.Window, s.State = p.flow.held, p.pace.window, StateActive
-	switch err := cmp.Or(s.sourceErr, p.pace.outage); {
+	switch err := cmp.Or(s.sourceErr, p.pace.outage, s.checkErr); {
 	case p.draining:
 		s.State = StateStopped
 	case p.pace.notReady != nil:
@@ -90,6 +91,7 @@ func stateOf(err error) State {
 func (s *Status) countBatch(messages int, took time.Duration, now time.Time) {
 	s.Outcomes[ClassAck] += uint64(messages)
 	s.Batches++
+	s.checkErr = nil
 	bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
 	s.Latency[bucket]++
 	s.LatencySum += took

@@ -72,8 +72,9 @@ func NewGRPCServer(opts Options) *grpc.Server {
 	server.RegisterService(withRaw(pubsubpb.Publisher_ServiceDesc, "Publish", pub.publish), pub)
 
 	sub := &subscriber{Options: opts}
-	desc := withRaw(pubsubpb.Subscriber_ServiceDesc, "Pull", sub.pull)
-	server.RegisterService(desc, sub)
+	server.RegisterService(withRaw(pubsubpb.Subscriber_ServiceDesc, "Pull", sub.pull), sub)
+
+	pubsubpb.RegisterSchemaServiceServer(server, &schemas{Options: opts})
 	return server
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -17,7 +18,11 @@ func (p *publisher) publish(_ context.Context, request wire.Raw) (wire.Raw, erro
 	if err != nil {
 		return nil, err
 	}
-	if _, err := p.topic(name); err != nil {
+	topic, err := p.topic(name)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.enforceSchema(topic.GetSchemaSettings(), messages); err != nil {
 		return nil, err
 	}
 	first, err := p.Broker.Publish(name, messages)
@@ -30,6 +35,27 @@ func (p *publisher) publish(_ context.Context, request wire.Raw) (wire.Raw, erro
 		response = wire.AppendField(response, 1, strconv.AppendUint(digits[:0], first+uint64(i), 10))
 	}
 	return response, nil
+}
+
+// enforceSchema refuses messages that fit no revision that the topic accepts,
+// and marks the others with the one they fit.
+func (p *publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []message.Message) error {
+	if settings == nil {
+		return nil
+	}
+	history, err := p.Broker.Schema(settings.GetSchema())
+	if err == nil {
+		history, err = history.Allowed(settings)
+	}
+	if err != nil {
+		return status.Error(codes.FailedPrecondition, "the topic's schema was deleted; update its schema_settings")
+	}
+	for i := range messages {
+		if err := history.Mark(&messages[i], settings.GetEncoding()); err != nil {
+			return invalid("messages[%d] does not match schema %s: %v", i, settings.GetSchema(), err)
+		}
+	}
+	return nil
 }
 
 // readPublishRequest decodes a request in place, and holds it to Pub/Sub's limits.

@@ -19,8 +19,8 @@ type publisher struct {
 }
 
 func normalizeTopic(t *pubsubpb.Topic) error {
-	if t.GetSchemaSettings() != nil || len(t.GetMessageTransforms()) > 0 {
-		return status.Error(codes.Unimplemented, "schema_settings and message_transforms are not supported")
+	if len(t.GetMessageTransforms()) > 0 {
+		return status.Error(codes.Unimplemented, "message_transforms are not supported")
 	}
 	return asInvalid(config.NormalizeTopic(t))
 }
