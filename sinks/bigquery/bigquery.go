@@ -88,7 +88,7 @@ func (s *Sink) Shape() proxy.Shape {
 	return proxy.Shape{
 		Batch:       proxy.Limits{Messages: 1000, Bytes: 1_000_000},
 		Linger:      5 * time.Millisecond,
-		Concurrency: 8,
+		Concurrency: 4,
 	}
 }
 

@@ -46,7 +46,7 @@ func TestFolderContract(t *testing.T) {
 
 func TestFolderFollowsItsSchemaFile(t *testing.T) {
 	sink, d := startFolder(t)
-	wantRefused(t, send(t, sink, `{"n":1,"extra":true}`), "extra")
+	_ = wantRefused(t, send(t, sink, `{"n":1,"extra":true}`), "extra")
 	must(t, os.Remove(d.schemaPath))
 	wantState(t, send(t, sink, `{"n":1}`), proxy.StateNotFound, "p.d.t.schema.json")
 	save(t, d.schemaPath, `[{"name":`)

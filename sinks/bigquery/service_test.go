@@ -62,7 +62,7 @@ func TestRequestsStayUnderTheLimit(t *testing.T) {
 	b, err := sink.Open(t.Context())
 	must(t, err)
 	data := make([]byte, maxRequestBytes)
-	wantRefused(t, b.Add(&message.Message{Data: data}), "has room for")
+	_ = wantRefused(t, b.Add(&message.Message{Data: data}), "has room for")
 	must(t, b.Add(&message.Message{Data: data[5000:]}))
 	if err := b.Add(&message.Message{Data: data[:5000]}); !errors.Is(err, proxy.ErrFull) {
 		t.Fatalf("got %v, want ErrFull", err)

@@ -42,7 +42,7 @@ func TestTableIsBlamedOnlyIfTheNewestRevisionFailsIt(t *testing.T) {
 	}
 
 	must(t, sink.Check(t.Context()))
-	wantRefused(t, sendAs("old", `{"s":null,"gone":1}`), "gone")
+	_ = wantRefused(t, sendAs("old", `{"s":null,"gone":1}`), "gone")
 	must(t, sendAs("new", `{"s":{"string":"x"}}`))
 
 	server.SetTable(tableName, bigquerytest.Columns("s BOOL")...)
