@@ -9,7 +9,9 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 )
 
 // The resources that the variables declare by default, and a dead-letter topic.
@@ -23,8 +25,9 @@ const (
 // A client is Google's own, connected to one run of a process.
 type client struct {
 	*pubsub.Client
-	t   *testing.T
-	ctx context.Context
+	conn *grpc.ClientConn
+	t    *testing.T
+	ctx  context.Context
 }
 
 func (p *process) client() *client {
@@ -38,7 +41,7 @@ func (p *process) client() *client {
 	c, err := pubsub.NewClient(ctx, "local", option.WithGRPCConn(conn))
 	must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
-	return &client{c, t, ctx}
+	return &client{c, conn, t, ctx}
 }
 
 // publish sends texts to the default topic and returns their IDs.
@@ -118,4 +121,12 @@ func onBothSources(t *testing.T, test func(*testing.T, starter)) {
 
 func pullingFrom(upstream *process) []string {
 	return []string{"SIDEPOST_SOURCE=pubsub", "SIDEPOST_API_ADDRESS=", "SIDEPOST_SUBSCRIPTION=" + subscription, "PUBSUB_EMULATOR_HOST=" + upstream.API}
+}
+
+func wantStatus(t *testing.T, err error, code codes.Code, parts ...string) {
+	t.Helper()
+	if status.Code(err) != code {
+		t.Fatalf("got %v, want %v", err, code)
+	}
+	wantText(t, err.Error(), parts...)
 }

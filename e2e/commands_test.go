@@ -86,7 +86,7 @@ func TestDemoIgnoresSettingsAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	temp := t.TempDir()
 	out := execute(t, []string{"SIDEPOST_SOURCE=nonsense", "TMPDIR=" + temp, "TMP=" + temp}, "", "demo").success(t)
-	wantText(t, out, "verified each OIDC token", "teapot", "Every order arrived")
+	wantText(t, out, "verified each OIDC token", "teapot", "a dozen", "Every order is accounted for")
 	if left, err := os.ReadDir(temp); err != nil || len(left) > 0 {
 		t.Errorf("the demo left %v, %v", left, err)
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/sidecar"
-	"github.com/sidepost/sidepost/message"
 )
 
 type checkCommand struct {
@@ -40,7 +39,7 @@ func (c checkCommand) Validate() error {
 // A preview shows what one subscription makes of a message.
 type preview struct {
 	subscription config.Subscription
-	render       func(*message.Message) (string, error)
+	*sidecar.Preview
 }
 
 func (c checkCommand) Run(ctx context.Context) error {
@@ -49,12 +48,15 @@ func (c checkCommand) Run(ctx context.Context) error {
 		return err
 	}
 	previews, err := openPreviews(ctx, cfg)
+	for _, p := range previews {
+		defer p.Close()
+	}
 	if err != nil {
 		return err
 	}
 	out := bufio.NewWriter(os.Stdout)
 	if err = cfg.Print(out); err == nil && c.File != "" {
-		err = c.previewFile(out, previews)
+		err = c.previewFile(ctx, out, previews)
 	}
 	return errors.Join(err, out.Flush())
 }
@@ -66,17 +68,17 @@ func openPreviews(ctx context.Context, cfg *config.Config) ([]preview, error) {
 		if !config.HasDestination(sub.Subscription) {
 			continue
 		}
-		render, err := sidecar.Preview(ctx, cfg, sub)
+		opened, err := sidecar.OpenPreview(ctx, cfg, sub)
 		if err != nil {
 			faults = append(faults, fmt.Errorf("%s: %w", sub.Name, err))
 			continue
 		}
-		previews = append(previews, preview{sub, render})
+		previews = append(previews, preview{sub, opened})
 	}
 	return previews, errors.Join(faults...)
 }
 
-func (c checkCommand) previewFile(out io.Writer, previews []preview) error {
+func (c checkCommand) previewFile(ctx context.Context, out io.Writer, previews []preview) error {
 	if len(previews) == 0 {
 		return errors.New("no subscription has a destination to preview; set one, such as SIDEPOST_PUSH_ENDPOINT")
 	}
@@ -100,7 +102,7 @@ func (c checkCommand) previewFile(out io.Writer, previews []preview) error {
 				m.Attempt = 1
 			}
 			total++
-			text, err := p.render(&m)
+			text, err := p.Show(ctx, m)
 			if err != nil {
 				refused++
 				text = "Refused: " + err.Error()

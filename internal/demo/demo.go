@@ -30,7 +30,11 @@ var orders = []string{
 	`{"id":1001,"item":"kettle","quantity":1,"total":34.50}`,
 	`{"id":1002,"item":"teapot","quantity":2,"total":51.00}`,
 	`{"id":1003,"item":"mug","quantity":6,"total":47.94}`,
+	`{"id":1004,"item":"spoon","quantity":"a dozen","total":9.60}`,
 }
+
+// badOrder is the one that fits no table.
+const badOrder = 3
 
 // A destination is one place that the orders go.
 type destination interface {
@@ -47,10 +51,11 @@ type destination interface {
 type run struct {
 	config  *config.Config
 	sidecar *sidecar.Sidecar
+	conn    *grpc.ClientConn
 	ids     []string // of orders, in order
 }
 
-// Run tells the story on out, and writes the product's warnings to logs.
+// Run tells the story on out, and writes the product's errors to logs.
 func Run(ctx context.Context, out, logs io.Writer) (err error) {
 	dir, err := os.MkdirTemp("", "sidepost-demo-")
 	if err != nil {
@@ -63,21 +68,30 @@ func Run(ctx context.Context, out, logs io.Writer) (err error) {
 		return err
 	}
 	defer app.server.Close()
-	destinations := []destination{app}
+	sales, err := newTable(dir)
+	if err != nil {
+		return err
+	}
+	destinations := []destination{app, sales}
 
 	var r run
 	if r.config, err = settings(dir, destinations); err != nil {
 		return err
 	}
-	if r.sidecar, err = sidecar.Start(ctx, r.config, logging.New(logs, slog.LevelWarn, config.LogText)); err != nil {
+	if r.sidecar, err = sidecar.Start(ctx, r.config, logging.New(logs, slog.LevelError, config.LogText)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.sidecar.Stop()) }()
 	fmt.Fprintf(out, "Sidepost is serving the Pub/Sub API at %s, with its data in a temporary folder.\n", r.sidecar.APIAddress())
 
+	r.conn, err = grpc.NewClient("passthrough:///"+r.sidecar.APIAddress(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	if err != nil {
+		return err
+	}
+	defer r.conn.Close()
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if r.ids, err = publish(waiting, r.sidecar.APIAddress()); err != nil {
+	if r.ids, err = publish(waiting, r.conn); err != nil {
 		return fmt.Errorf("publish the orders: %w", err)
 	}
 	fmt.Fprintf(out, "\nPublished %d orders to %s:\n", len(orders), topic)
@@ -89,7 +103,7 @@ func Run(ctx context.Context, out, logs io.Writer) (err error) {
 			return err
 		}
 	}
-	fmt.Fprint(out, "\nEvery order arrived. To push to your own application:\n",
+	fmt.Fprint(out, "\nEvery order is accounted for. To push to your own application:\n",
 		"  SIDEPOST_PUSH_ENDPOINT=http://localhost:8080/events sidepost\n",
 		"  echo hello | sidepost publish events\n")
 	return nil
@@ -117,12 +131,7 @@ func settings(dir string, destinations []destination) (*config.Config, error) {
 	return config.Load(variables, nil)
 }
 
-func publish(ctx context.Context, address string) (ids []string, err error) {
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
+func publish(ctx context.Context, conn *grpc.ClientConn) (ids []string, err error) {
 	request := &pubsubpb.PublishRequest{Topic: topic}
 	for _, order := range orders {
 		request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: []byte(order)})

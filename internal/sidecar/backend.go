@@ -9,6 +9,7 @@ import (
 
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
 )
 
@@ -18,6 +19,8 @@ type backend interface {
 	targets() []target
 	// changes signals when targets may have changed. It is nil if they never do.
 	changes() <-chan struct{}
+	// schemas returns the schemas of a topic that a subscription is about to join.
+	schemas(topic *pubsubpb.Topic) schema.Topic
 	// expose fills in what the API serves from.
 	expose(*api.Options)
 	close() error
@@ -26,8 +29,7 @@ type backend interface {
 // A target is a subscription with a destination.
 type target struct {
 	config.Subscription
-	// topic may be nil on an external source.
-	topic *pubsubpb.Topic
+	schemas schema.Topic
 	// instance changes if the subscription is deleted and made again.
 	instance uint64
 	// open returns its source, for a sink of the given shape, and what closes that.
@@ -46,13 +48,13 @@ func openBackend(ctx context.Context, cfg *config.Config, log *slog.Logger) (bac
 }
 
 // declaredTargets returns a target for each declared subscription that has a destination.
-func declaredTargets(cfg *config.Config, open func(config.Subscription, proxy.Shape) (proxy.Source, func() error)) []target {
+func declaredTargets(cfg *config.Config, b backend, open func(config.Subscription, proxy.Shape) (proxy.Source, func() error)) []target {
 	var targets []target
 	for _, sub := range cfg.Subscriptions {
 		if config.HasDestination(sub.Subscription) {
 			targets = append(targets, target{
 				Subscription: sub,
-				topic:        declaredTopic(cfg, sub.GetTopic()),
+				schemas:      b.schemas(declaredTopic(cfg, sub.GetTopic())),
 				open:         func(shape proxy.Shape) (proxy.Source, func() error) { return open(sub, shape) },
 			})
 		}
@@ -64,6 +66,16 @@ func declaredTopic(cfg *config.Config, name string) *pubsubpb.Topic {
 	for _, t := range cfg.Topics {
 		if t.GetName() == name {
 			return t
+		}
+	}
+	return nil
+}
+
+// declaredSchema returns the schema that the settings give for a topic, or nil.
+func declaredSchema(cfg *config.Config, topic *pubsubpb.Topic) *pubsubpb.Schema {
+	for _, s := range cfg.Schemas {
+		if s.GetName() == topic.GetSchemaSettings().GetSchema() {
+			return s
 		}
 	}
 	return nil

@@ -5,13 +5,16 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/bigquery"
 	"github.com/sidepost/sidepost/sinks/push"
 )
 
@@ -20,9 +23,30 @@ type destination struct {
 	proxy.Sink
 	close func() error
 	// preview shows what a message would become.
-	preview func(*message.Message) (string, error)
+	preview func(context.Context, *message.Message) (string, error)
+	// check looks at the destination without delivering. It is nil for push.
+	check func(context.Context) error
+	// dropped counts the fields or headers left out of messages, and may be nil.
+	dropped func() uint64
 	// ready is nil unless the destination has a readiness check.
 	ready func(context.Context) error
+}
+
+// checkTimeout bounds the look at a destination before it is accepted.
+const checkTimeout = 5 * time.Second
+
+// verify runs check, and makes any failure a *proxy.Outage.
+func (d *destination) verify(ctx context.Context) error {
+	if d.check == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	err := d.check(ctx)
+	if _, named := errors.AsType[*proxy.Outage](err); err != nil && !named {
+		return &proxy.Outage{State: proxy.StateUnavailable, Err: err}
+	}
+	return err
 }
 
 // destinations makes the sink that a subscription asks for.
@@ -45,17 +69,24 @@ var errBorrowedCredentials = errors.New("this destination needs the process's Go
 	"declare it in the variables or the file, or set SIDEPOST_API_MAY_USE_CREDENTIALS")
 
 // open touches no network.
-func (d *destinations) open(sub config.Subscription, _ *pubsubpb.Topic) (*destination, error) {
+func (d *destinations) open(sub config.Subscription, schemas schema.Topic) (*destination, error) {
 	if d.needsCredentials(sub.Subscription) && !d.mayUseCredentials(sub.Subscription) {
 		return nil, errBorrowedCredentials
 	}
-	if sub.GetPushConfig().GetPushEndpoint() == "" {
-		return nil, errors.New("BigQuery and Cloud Storage subscriptions are not supported")
+	switch {
+	case sub.GetBigqueryConfig() != nil:
+		return d.openBigQuery(sub, schemas)
+	case sub.GetCloudStorageConfig() != nil:
+		return nil, errors.New("cloud_storage_config is not supported")
+	default:
+		return d.openPush(sub)
 	}
-	return d.openPush(sub)
 }
 
 func (d *destinations) needsCredentials(s *pubsubpb.Subscription) bool {
+	if s.GetBigqueryConfig() != nil {
+		return d.cfg.BigQueryDir == "" && d.cfg.BigQueryEmulatorHost == ""
+	}
 	return s.GetPushConfig().GetOidcToken() != nil && d.cfg.OIDCSigner == config.SignerGoogle
 }
 
@@ -86,10 +117,25 @@ func (d *destinations) openPush(sub config.Subscription) (*destination, error) {
 	dest := &destination{
 		Sink:    sink,
 		close:   sink.Close,
-		preview: func(m *message.Message) (string, error) { return sink.Preview(m), nil },
+		preview: func(_ context.Context, m *message.Message) (string, error) { return sink.Preview(m), nil },
+		dropped: sink.SkippedHeaders,
 	}
 	if delivery.PushReadyURL != "" {
 		dest.ready = sink.Ready
 	}
 	return dest, nil
+}
+
+func (d *destinations) openBigQuery(sub config.Subscription, schemas schema.Topic) (*destination, error) {
+	sink, err := bigquery.New(bigquery.Options{
+		Subscription: sub.GetName(),
+		Config:       sub.GetBigqueryConfig(),
+		Schemas:      schemas,
+		Dir:          d.cfg.BigQueryDir,
+		EmulatorHost: d.cfg.BigQueryEmulatorHost,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &destination{Sink: sink, close: sink.Close, preview: sink.Preview, check: sink.Check, dropped: sink.DroppedFields}, nil
 }

@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sources/embedded"
 )
@@ -46,6 +48,20 @@ func (e *embeddedBackend) changes() <-chan struct{} { return e.broker.Changes() 
 func (e *embeddedBackend) expose(opts *api.Options) { opts.Broker = e.broker }
 func (e *embeddedBackend) close() error             { return e.broker.Close() }
 
+func (e *embeddedBackend) schemas(topic *pubsubpb.Topic) schema.Topic {
+	return e.schemasOf(topic.GetSchemaSettings)
+}
+
+func (e *embeddedBackend) schemasOf(settings func() *pubsubpb.SchemaSettings) schema.Topic {
+	return schema.NewTopic(schema.Options{
+		Settings: settings,
+		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
+			revision, err := e.broker.SchemaRevision(name, revisionID)
+			return revision.Schema, err
+		},
+	})
+}
+
 func (e *embeddedBackend) targets() []target {
 	var targets []target
 	for _, s := range e.broker.Subscriptions() {
@@ -54,7 +70,8 @@ func (e *embeddedBackend) targets() []target {
 			continue
 		}
 		targets = append(targets, target{
-			Subscription: sub, topic: s.Topic(), instance: s.ID(),
+			Subscription: sub, instance: s.ID(),
+			schemas: e.schemasOf(func() *pubsubpb.SchemaSettings { return s.Topic().GetSchemaSettings() }),
 			open: func(shape proxy.Shape) (proxy.Source, func() error) {
 				perKey := cmp.Or(shape.Batch.Messages, math.MaxInt)
 				return embedded.New(e.broker, s, perKey), func() error { return nil }
@@ -79,6 +96,11 @@ func (e *embeddedBackend) declare() error {
 	if err := errors.Join(faults...); err != nil {
 		return err
 	}
+	for _, want := range e.cfg.Schemas {
+		if err := e.declareSchema(want); err != nil {
+			return err
+		}
+	}
 	for _, want := range e.cfg.Topics {
 		_, err := e.broker.UpdateTopic(want.GetName(), replaceWith(want))
 		if status.Code(err) == codes.NotFound {
@@ -98,6 +120,20 @@ func (e *embeddedBackend) declare() error {
 		}
 	}
 	return nil
+}
+
+// declareSchema commits a new revision if the definition has changed.
+func (e *embeddedBackend) declareSchema(want *pubsubpb.Schema) error {
+	have, err := e.broker.SchemaRevision(want.GetName(), "")
+	switch {
+	case err != nil:
+		_, err = e.broker.CreateSchema(want)
+	case have.GetDefinition() != want.GetDefinition() || !proto.Equal(have.GetCompiledProtoSchema(), want.GetCompiledProtoSchema()):
+		if _, err = e.broker.CommitSchema(want); status.Code(err) == codes.InvalidArgument {
+			err = fmt.Errorf("%s; keep the change compatible, or declare a schema with another name", status.Convert(err).Message())
+		}
+	}
+	return err
 }
 
 func replaceWith[M proto.Message](want M) func(M) error {

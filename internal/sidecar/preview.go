@@ -2,24 +2,83 @@ package sidecar
 
 import (
 	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
 	"log/slog"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 )
 
-// Preview returns a function that shows the request, row or record that a
-// message would become on its way to sub's destination, or why it would not.
-// It delivers nothing.
-func Preview(_ context.Context, cfg *config.Config, sub config.Subscription) (func(*message.Message) (string, error), error) {
+// A Preview shows what messages would become on the way to one subscription's
+// destination. It delivers nothing, and reads only a table's schema.
+type Preview struct {
+	dest     *destination
+	history  schema.History // nil unless the settings give the topic a schema
+	encoding pubsubpb.Encoding
+}
+
+// OpenPreview fails if the destination's settings, or a local table, cannot be used.
+func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscription) (*Preview, error) {
 	signer, _, err := newSigner(cfg, 0)
 	if err != nil {
 		return nil, err
 	}
+	topic := declaredTopic(cfg, sub.GetTopic())
+	p := &Preview{encoding: topic.GetSchemaSettings().GetEncoding()}
+	if declared := declaredSchema(cfg, topic); declared != nil {
+		p.history = schema.History{schema.Keep(withRevisionID(declared))}
+	}
 	d := &destinations{cfg: cfg, signer: signer, log: slog.New(slog.DiscardHandler)}
-	dest, err := d.open(sub, declaredTopic(cfg, sub.GetTopic()))
-	if err != nil {
+	if p.dest, err = d.open(sub, fixedSchemas(topic, p.history)); err != nil {
 		return nil, err
 	}
-	return dest.preview, nil
+	if cfg.BigQueryDir != "" && sub.GetBigqueryConfig() != nil {
+		if err := p.dest.verify(ctx); err != nil {
+			return nil, errors.Join(err, p.Close())
+		}
+	}
+	return p, nil
+}
+
+// Show returns the request, row or record that m would become, or why it would not.
+func (p *Preview) Show(ctx context.Context, m message.Message) (string, error) {
+	if p.history != nil {
+		if err := p.history.Mark(&m, p.encoding); err != nil {
+			return "", fmt.Errorf("does not match the topic's schema: %w", err)
+		}
+	}
+	return p.dest.preview(ctx, &m)
+}
+
+// Close closes any connection that Show opened.
+func (p *Preview) Close() error { return p.dest.close() }
+
+// withRevisionID gives a declared schema an ID made from its definition, unless it has one.
+func withRevisionID(s *pubsubpb.Schema) *pubsubpb.Schema {
+	if s.GetRevisionId() == "" {
+		s = proto.CloneOf(s)
+		s.RevisionId = fmt.Sprintf("%.4x", sha256.Sum256([]byte(s.GetDefinition())))
+	}
+	return s
+}
+
+// fixedSchemas returns the schemas of a topic whose revisions are all in history.
+func fixedSchemas(topic *pubsubpb.Topic, history schema.History) schema.Topic {
+	return schema.NewTopic(schema.Options{
+		Settings: topic.GetSchemaSettings,
+		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
+			if kept, ok := history.Find(revisionID); ok {
+				return kept.Schema, nil
+			}
+			return nil, status.Errorf(codes.NotFound, "the settings do not give schema %s", name)
+		},
+	})
 }

@@ -5,10 +5,12 @@ import (
 	"fmt"
 
 	gauth "cloud.google.com/go/auth"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sources/pubsub"
 )
@@ -52,8 +54,22 @@ func (p *pubsubBackend) changes() <-chan struct{} { return nil }
 func (p *pubsubBackend) expose(*api.Options)      {}
 func (p *pubsubBackend) close() error             { return p.conn.Close() }
 
+func (p *pubsubBackend) schemas(topic *pubsubpb.Topic) schema.Topic {
+	client := pubsubpb.NewSchemaServiceClient(p.conn)
+	return schema.NewTopic(schema.Options{
+		Settings: topic.GetSchemaSettings,
+		Local:    declaredSchema(p.cfg, topic),
+		Fetch: func(ctx context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
+			if revisionID != "" {
+				name += "@" + revisionID
+			}
+			return client.GetSchema(ctx, &pubsubpb.GetSchemaRequest{Name: name, View: pubsubpb.SchemaView_FULL})
+		},
+	})
+}
+
 func (p *pubsubBackend) targets() []target {
-	return declaredTargets(p.cfg, func(sub config.Subscription, _ proxy.Shape) (proxy.Source, func() error) {
+	return declaredTargets(p.cfg, p, func(sub config.Subscription, _ proxy.Shape) (proxy.Source, func() error) {
 		source := pubsub.New(p.conn, pubsub.Options{
 			Subscription: sub.GetName(),
 			Ordered:      sub.GetEnableMessageOrdering(),

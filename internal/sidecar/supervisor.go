@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
 )
 
@@ -66,7 +68,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	var faults []error
 	for _, t := range s.backend.targets() {
 		if _, declared := withDelivery(s.cfg, t.Subscription.Subscription); declared {
-			if err := s.check(ctx, t.Subscription, t.topic); err != nil {
+			if err := s.check(ctx, t.Subscription, t.schemas); err != nil && !mayPass(err) {
 				faults = append(faults, fmt.Errorf("subscription %s: %w", t.GetName(), err))
 			}
 		}
@@ -88,25 +90,43 @@ func (s *supervisor) start(ctx context.Context) error {
 	return nil
 }
 
-func (s *supervisor) check(_ context.Context, sub config.Subscription, topic *pubsubpb.Topic) error {
-	dest, err := s.destinations.open(sub, topic)
+// check returns a *proxy.Outage if the fault is at the destination rather than in the settings.
+func (s *supervisor) check(ctx context.Context, sub config.Subscription, schemas schema.Topic) error {
+	dest, err := s.destinations.open(sub, schemas)
 	if err != nil {
 		return err
 	}
-	return dest.close()
+	return errors.Join(dest.verify(ctx), dest.close())
+}
+
+// mayPass reports whether a start goes on after a failed check. A missing
+// table or a denial is an outage, which clears by itself, and must not keep the
+// application or the other subscriptions down.
+func mayPass(err error) bool {
+	outage, ok := errors.AsType[*proxy.Outage](err)
+	return ok && outage.State != proxy.StateSchemaMismatch
+}
+
+var outageCodes = map[proxy.State]codes.Code{
+	proxy.StateNotFound:         codes.NotFound,
+	proxy.StatePermissionDenied: codes.PermissionDenied,
+	proxy.StateSchemaMismatch:   codes.InvalidArgument,
 }
 
 // Admit implements [api.Deliveries].
 func (s *supervisor) Admit(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
 	sub, _ := withDelivery(s.cfg, settings)
-	switch err := s.check(ctx, sub, topic); {
-	case err == nil:
+	err := s.check(ctx, sub, s.backend.schemas(topic))
+	if err == nil {
 		return nil
-	case errors.Is(err, errBorrowedCredentials):
-		return status.Error(codes.PermissionDenied, err.Error())
-	default:
-		return status.Error(codes.InvalidArgument, err.Error())
 	}
+	code := codes.InvalidArgument
+	if outage, ok := errors.AsType[*proxy.Outage](err); ok {
+		code = outageCodes[outage.State]
+	} else if errors.Is(err, errBorrowedCredentials) {
+		code = codes.PermissionDenied
+	}
+	return status.Error(cmp.Or(code, codes.FailedPrecondition), err.Error())
 }
 
 // State implements [api.Deliveries].
@@ -176,7 +196,7 @@ func (s *supervisor) replace(previous *loop, t target) *loop {
 	ctx, stop := context.WithCancelCause(s.draining)
 	l := &loop{target: t, stop: stop, done: make(chan struct{})}
 	var dest *destination
-	if dest, l.err = s.destinations.open(t.Subscription, t.topic); l.err != nil {
+	if dest, l.err = s.destinations.open(t.Subscription, t.schemas); l.err != nil {
 		s.log.Error("cannot deliver the subscription", "subscription", t.GetName(), "error", l.err)
 	}
 	s.tasks.Go(func() {
@@ -227,6 +247,7 @@ func (s *supervisor) proxyOptions(sub config.Subscription, dest *destination) pr
 		DeadLetterTopic: sub.GetDeadLetterPolicy().GetDeadLetterTopic(),
 		MaxAttempts:     int(sub.GetDeadLetterPolicy().GetMaxDeliveryAttempts()),
 		Ready:           dest.ready,
+		Check:           dest.check,
 		Log:             s.log,
 		LogIDs:          s.cfg.LogMessageIDs,
 	}
