@@ -19,8 +19,9 @@ type Topic interface {
 	// before a message names one. An error is an outage.
 	Newest(ctx context.Context) (*Revision, pubsubpb.Encoding, error)
 
-	// Of returns the revision and encoding that m was published with. After a
-	// *proxy.Refused, m alone is at fault; any other error is an outage.
+	// Of returns the revision and encoding that m was published with, or nil
+	// if its topic has no schema. After a *proxy.Refused, m alone is at fault;
+	// any other error is an outage.
 	Of(ctx context.Context, m *message.Message) (*Revision, pubsubpb.Encoding, error)
 }
 
@@ -87,6 +88,7 @@ func (t *topic) Of(ctx context.Context, m *message.Message) (*Revision, pubsubpb
 	var r *Revision
 	var err error
 	switch {
+	case id == "" && encoding == "" && t.Settings() == nil: // the topic has no schema
 	case id == "" && enc == pubsubpb.Encoding_JSON:
 		// JSON names its fields, so a wrong schema fails instead of misreading it.
 		r, err = t.newest(ctx, t.Settings())
