@@ -13,7 +13,7 @@ import (
 const maxJSONDepth = 500
 
 // A scanner reads RFC 8259 JSON in place. It accepts what jsontext does, whose
-// tokens alone would use up a row's time (see BenchmarkLibraryTokens).
+// tokens alone cost about as much as a whole row does here (see BenchmarkLibraryTokens).
 //
 // The first fault stays in err and moves the scanner to the end, so that every
 // loop stops and callers need only look once.
