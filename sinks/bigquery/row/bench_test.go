@@ -1,14 +1,12 @@
 package row
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sidepost/sidepost/internal/schema"
 )
@@ -67,21 +65,6 @@ func BenchmarkAppend(b *testing.B) {
 				encode()
 			}
 		})
-	}
-}
-
-// BenchmarkLibraryTokens is what jsontext takes to read the order and do nothing with it.
-func BenchmarkLibraryTokens(b *testing.B) {
-	var d jsontext.Decoder
-	var in bytes.Buffer
-	for data := []byte(order); b.Loop(); {
-		in = *bytes.NewBuffer(data)
-		d.Reset(&in, jsontext.AllowDuplicateNames(true))
-		for ok := true; ok; ok = d.StackDepth() > 0 {
-			if _, err := d.ReadToken(); err != nil {
-				b.Fatal(err)
-			}
-		}
 	}
 }
 

@@ -55,7 +55,9 @@ func (e *Encoder) Append(dst []byte, m *message.Message, rev *schema.Revision, e
 	err := e.writeRow(m, rev, enc)
 	out := e.out
 	// An idle Encoder must not keep a batch in memory.
-	e.out, e.json.data, e.embedded.data = nil, nil, nil
+	e.out = nil
+	e.json.reset(nil)
+	e.embedded.reset(nil)
 	if err != nil {
 		return dst, Info{}, err
 	}

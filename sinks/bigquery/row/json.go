@@ -36,7 +36,7 @@ func (e *Encoder) jsonObject(r *record) error {
 	e.objects++
 	object, required, next := e.objects, 0, 0
 	for more := s.enter('}'); more; more = s.next('}') {
-		key := wire.Text(s.key())
+		key := wire.Text(s.text())
 		// Keys mostly come in the order of the columns.
 		var c *column
 		if next < len(r.columns) && r.columns[next].name == key {
@@ -88,7 +88,7 @@ func (e *Encoder) jsonColumn(c *column) error {
 	s := &e.json
 	switch first := s.peek(); {
 	case first == 'n':
-		s.literal("null")
+		s.token()
 		if c.required {
 			return c.refuse("it is REQUIRED, but the value is null")
 		}
