@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/proto"
@@ -29,6 +30,7 @@ const (
 	maxDeliveryAttempts = 100
 	maxFilterBytes      = 256
 	maxLabels           = 64
+	maxLabelLength      = 63
 	maxTransforms       = 5
 	maxCodeBytes        = 20 << 10
 	maxSchemaBytes      = 300 << 10
@@ -42,8 +44,8 @@ var (
 	retentions   = span{10 * time.Minute, 31 * day}
 	backoffs     = span{0, 10 * time.Minute}
 
-	labelKey   = regexp.MustCompile(`^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]{0,62}$`)
-	labelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]{0,63}$`)
+	labelKey   = regexp.MustCompile(`^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]*$`)
+	labelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]*$`)
 	revisionID = regexp.MustCompile(`^[0-9a-f]{8}$`)
 )
 
@@ -246,7 +248,8 @@ func (v *validator) labels(labels map[string]string) {
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		if !labelKey.MatchString(key) || !labelValue.MatchString(labels[key]) {
+		if max(utf8.RuneCountInString(key), utf8.RuneCountInString(labels[key])) > maxLabelLength ||
+			!labelKey.MatchString(key) || !labelValue.MatchString(labels[key]) {
 			v.addf("labels", key+"="+labels[key], "keys and values must be up to 63 lower-case letters, digits, _ or -, and a key must start with a letter")
 		}
 	}

@@ -20,11 +20,13 @@ const (
 	Schema       Kind = "schemas"
 )
 
+const maxLength = 255
+
 var (
 	// Looser than Google's rule, since emulators take any project and a
 	// project may be a number or scoped to a domain.
-	projectPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]{0,254}$`)
-	idPattern      = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._~+%-]{2,254}$`)
+	projectPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:-]*$`)
+	idPattern      = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._~+%-]{2,}$`)
 )
 
 // Check returns an error unless name is a valid full name of the kind. The
@@ -37,7 +39,7 @@ func Check(kind Kind, name string) error {
 	if err := CheckProject(parts[1]); err != nil {
 		return err
 	}
-	if id := parts[3]; !idPattern.MatchString(id) || strings.HasPrefix(id, "goog") {
+	if id := parts[3]; len(id) > maxLength || !idPattern.MatchString(id) || strings.HasPrefix(id, "goog") {
 		return errors.New(`an ID must be 3 to 255 letters, digits or any of -_.~+%, start with a letter and not start with "goog"`)
 	}
 	return nil
@@ -45,7 +47,7 @@ func Check(kind Kind, name string) error {
 
 // CheckProject returns an error unless project can be part of a name.
 func CheckProject(project string) error {
-	if !projectPattern.MatchString(project) {
+	if len(project) > maxLength || !projectPattern.MatchString(project) {
 		return errors.New("a project must be 1 to 255 letters, digits or any of -_.: and start with a letter or digit")
 	}
 	return nil
