@@ -12,6 +12,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sidepost/sidepost/internal/filename"
 	"github.com/sidepost/sidepost/internal/netguard"
 	"github.com/sidepost/sidepost/internal/redact"
 )
@@ -22,8 +23,6 @@ const (
 	minFileBytes        = 1000
 	maxFileBytes        = 10 << 30
 	minFileMessages     = 1000
-	// An object's name is at most 1,024 bytes, some of which go to the time and the unique part.
-	maxFileNameBytes = 960
 )
 
 var (
@@ -114,7 +113,10 @@ func (v *validator) cloudStorage(config *pubsubpb.CloudStorageConfig) {
 	if !bucketPattern.MatchString(config.Bucket) {
 		v.addf(path+"bucket", config.Bucket, "must be a bucket's name without gs://: 3 to 222 lower-case letters, digits or any of -_. with a letter or digit at each end")
 	}
-	v.fileName(config)
+	_, err := filename.New(config.FilenamePrefix, config.FilenameDatetimeFormat, config.FilenameSuffix)
+	if bad, ok := errors.AsType[*filename.Error](err); ok {
+		v.addf(path+string(bad.Part), bad.Value, "%s", bad.Reason)
+	}
 	if config.OutputFormat == nil {
 		config.OutputFormat = &pubsubpb.CloudStorageConfig_TextConfig_{TextConfig: &pubsubpb.CloudStorageConfig_TextConfig{}}
 	}
@@ -130,28 +132,6 @@ func (v *validator) cloudStorage(config *pubsubpb.CloudStorageConfig) {
 	}
 	v.email(path+"service_account_email", config.ServiceAccountEmail)
 	config.State = pubsubpb.CloudStorageConfig_ACTIVE
-}
-
-func (v *validator) fileName(config *pubsubpb.CloudStorageConfig) {
-	const path = "cloud_storage_config.filename_"
-	size := 0
-	for _, part := range []struct{ name, text string }{
-		{"prefix", config.FilenamePrefix}, {"datetime_format", config.FilenameDatetimeFormat}, {"suffix", config.FilenameSuffix},
-	} {
-		if strings.ContainsAny(part.text, "\r\n") {
-			v.addf(path+part.name, part.text, "must not hold a line break")
-		}
-		if size += len(part.text); size > maxFileNameBytes {
-			v.addf(path+part.name, part.text, "prefix, datetime format and suffix together must be at most %d bytes", maxFileNameBytes)
-			break
-		}
-	}
-	if reserved := ".well-known/acme-challenge/"; strings.HasPrefix(config.FilenamePrefix, reserved) {
-		v.addf(path+"prefix", config.FilenamePrefix, "must not start with %s", reserved)
-	}
-	if strings.HasSuffix(config.FilenameSuffix, "/") {
-		v.addf(path+"suffix", config.FilenameSuffix, "must not end in /")
-	}
 }
 
 func (v *validator) email(path, email string) {
