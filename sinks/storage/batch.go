@@ -1,0 +1,53 @@
+package storage
+
+import (
+	"context"
+	"time"
+
+	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/storage/format"
+)
+
+// A batch is one file.
+type batch struct {
+	stream   *stream
+	records  *format.Writer
+	maxBytes int64
+	empty    bool
+}
+
+func newBatch(ctx context.Context, s *Sink) *batch {
+	ctx, cancel := s.untilClosed(ctx)
+	o := object{name: s.names.Name(time.Now()), contentType: s.format.ContentType()}
+	stream := newStream(ctx, cancel, o, s.store)
+	return &batch{stream: stream, records: s.format.NewWriter(ctx, stream), maxBytes: s.config.GetMaxBytes(), empty: true}
+}
+
+// Add implements [proxy.Batch]. As at Google, the message that passes the byte
+// limit is the file's last.
+func (b *batch) Add(m *message.Message) error {
+	if b.Full() {
+		return proxy.ErrFull
+	}
+	err := b.records.Add(m)
+	b.empty = b.empty && err != nil
+	return err
+}
+
+// Full reports whether the file has reached its byte limit.
+func (b *batch) Full() bool {
+	return b.maxBytes > 0 && !b.empty && b.records.Size() >= b.maxBytes
+}
+
+// Commit implements [proxy.Batch].
+func (b *batch) Commit() error {
+	defer b.stream.cancel()
+	if b.empty {
+		return nil
+	}
+	if err := b.records.Close(); err != nil {
+		return err
+	}
+	return b.stream.finish()
+}

@@ -1,0 +1,168 @@
+// Package storage writes batches of messages as files, to a Cloud Storage
+// bucket or to a local folder that stands for the bucket.
+package storage
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"sync/atomic"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/sidepost/sidepost/internal/filename"
+	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/storage/format"
+)
+
+const defaultMaxDuration = 5 * time.Minute
+
+// Options describe a Sink.
+type Options struct {
+	// Subscription is the full name, for the subscription_name field.
+	Subscription string
+	Config       *pubsubpb.CloudStorageConfig
+	// Schemas gives the topic's schema. Nil means that it has none.
+	Schemas schema.Topic
+	// Dir, if set, is a folder whose subfolders stand for buckets.
+	Dir string
+	// EmulatorHost, if set, is a host:port or URL to use instead of Google's,
+	// without credentials.
+	EmulatorHost string
+}
+
+// An object is a file on its way to a destination.
+type object struct {
+	name, contentType string
+	// maxSize bounds the content, or is 0 if more may still be written.
+	maxSize int
+	content io.WriterTo
+}
+
+// A destination is where a bucket lives. Its methods may run concurrently.
+type destination interface {
+	// probe reports whether an object of this name could be stored, and stores none.
+	probe(ctx context.Context, name string) error
+	// store makes the object durable and visible, whole or not at all.
+	store(ctx context.Context, o object) error
+	close()
+}
+
+// A Sink is a [proxy.Sink] for one bucket.
+type Sink struct {
+	config      *pubsubpb.CloudStorageConfig
+	names       *filename.Pattern
+	format      *format.Format
+	destination destination
+	ctx         context.Context // ends with Close
+	cancel      context.CancelFunc
+
+	// usable says that the destination worked when it was last tried.
+	usable atomic.Bool
+}
+
+// New returns a Sink. It touches neither the network nor the disk.
+func New(opts Options) (*Sink, error) {
+	config := opts.Config
+	names, err := filename.New(config.GetFilenamePrefix(), config.GetFilenameDatetimeFormat(), config.GetFilenameSuffix())
+	if err != nil {
+		return nil, err
+	}
+	s := &Sink{config: config, names: names, format: format.New(opts.Subscription, config, opts.Schemas)}
+	if opts.Dir != "" {
+		s.destination, err = newFolder(opts.Dir, config.GetBucket(), names.Name(time.Now()))
+	} else {
+		s.destination, err = newService(opts)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// Shape implements [proxy.Sink]. One file is finalized while the next fills.
+func (s *Sink) Shape() proxy.Shape {
+	limits := proxy.Limits{Messages: int(s.config.GetMaxMessages())}
+	// The proxy counts attributes and undecoded data, so its count would close
+	// files early in the formats that drop or shrink those.
+	if avro := s.config.GetAvroConfig(); avro.GetWriteMetadata() && !avro.GetUseTopicSchema() {
+		limits.Bytes = int(s.config.GetMaxBytes())
+	}
+	return proxy.Shape{
+		Batch:       limits,
+		Linger:      cmp.Or(s.config.GetMaxDuration().AsDuration(), defaultMaxDuration),
+		Concurrency: 2,
+		Streams:     true,
+	}
+}
+
+// Open implements [proxy.Sink]. It probes a destination that is not known to
+// work, so that an outage shows at once and not when the file is due.
+func (s *Sink) Open(ctx context.Context) (proxy.Batch, error) {
+	if !s.usable.Load() {
+		if err := s.probe(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return newBatch(ctx, s), nil
+}
+
+// Check compares the format with the topic's schema and asks whether a file
+// could be created, without creating one. A missing bucket, a denial or a
+// mismatch is a *proxy.Outage in that state; any other error means that the
+// answer is not known.
+func (s *Sink) Check(ctx context.Context) error {
+	if err := s.format.Check(ctx); err != nil {
+		return err
+	}
+	return s.probe(ctx)
+}
+
+func (s *Sink) probe(ctx context.Context) error {
+	ctx, cancel := s.untilClosed(ctx)
+	defer cancel()
+	err := s.destination.probe(ctx, s.names.Name(time.Now()))
+	s.usable.Store(err == nil)
+	return err
+}
+
+func (s *Sink) store(ctx context.Context, o object) error {
+	err := s.destination.store(ctx, o)
+	s.usable.Store(err == nil)
+	return err
+}
+
+// untilClosed returns a context that also ends with Close.
+func (s *Sink) untilClosed(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(s.ctx, cancel)
+	context.AfterFunc(ctx, func() { stop() })
+	return ctx, cancel
+}
+
+// Preview returns a sample file name and the record that m would become, and
+// writes nothing. Its errors are those of [proxy.Batch.Add].
+func (s *Sink) Preview(ctx context.Context, m *message.Message) (string, error) {
+	record, err := s.format.Preview(ctx, m)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("gs://%s/%s\n%s", s.config.GetBucket(), s.names.Name(time.Now()), record), nil
+}
+
+// Close abandons the open files and closes the connections, without waiting
+// for the other end.
+func (s *Sink) Close() error {
+	s.cancel()
+	s.destination.close()
+	return nil
+}
+
+func outage(state proxy.State, format string, args ...any) error {
+	return &proxy.Outage{State: state, Err: fmt.Errorf(format, args...)}
+}
