@@ -54,6 +54,11 @@ func run(o *options) error {
 	if len(chosen) == 0 {
 		return errors.New("-run matches no scenario")
 	}
+	for _, s := range chosen {
+		if s.file > 0 && o.count%s.file != 0 {
+			return fmt.Errorf("for %s, -count must be a multiple of %d, or the last file waits for its time limit", s.name, s.file)
+		}
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -62,7 +67,7 @@ func run(o *options) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	programs, err := preparePrograms(ctx, o, dir)
+	prepared, err := preparePrograms(ctx, o, dir)
 	if err != nil {
 		return err
 	}
@@ -72,6 +77,10 @@ func run(o *options) error {
 	}
 
 	for _, s := range chosen {
+		programs := slices.DeleteFunc(slices.Clone(prepared), func(p program) bool { return s.sidepostOnly && p.isPeer() })
+		if len(programs) == 0 {
+			continue
+		}
 		results := make([][]result, len(programs))
 		// Programs take turns, so that a slow spell of the machine falls on all.
 		for round := range o.runs {

@@ -15,9 +15,14 @@ type scenario struct {
 	rest http.HandlerFunc
 	// job says how each program delivers to the stand-in at address.
 	job func(address, restURL string) job
+	// sidepostOnly says that no peer is set up for this job.
+	sidepostOnly bool
+	// file is how many messages fill a file, if the destination takes files.
+	file int
 }
 
 type job struct {
+	env              []string // for every program
 	sidepostEnv      []string // only the destination: the rest are defaults
 	forwarderArgs    []string // its mode and destination
 	bentoOutstanding int
@@ -25,6 +30,8 @@ type job struct {
 }
 
 var scenarios = []scenario{
-	{"push", servePush, http.NotFound, pushJob},
-	{"bigquery", serveBigQuery, describeTable, bigQueryJob},
+	{name: "push", serve: servePush, rest: http.NotFound, job: pushJob},
+	{name: "bigquery", serve: serveBigQuery, rest: describeTable, job: bigQueryJob},
+	{name: "storage-text", serve: serveBucket(readText), rest: http.NotFound, job: textJob, file: fileMessages},
+	{name: "storage-avro", serve: serveBucket(readAvro), rest: http.NotFound, job: avroJob, file: fileMessages, sidepostOnly: true},
 }

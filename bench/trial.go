@@ -71,7 +71,9 @@ func (t trial) run(ctx context.Context) (result, error) {
 	}
 	// Nothing is inherited, so no credential, proxy or tuning reaches the program.
 	cmd.Env = []string{"HOME=" + cmd.Dir, "PUBSUB_EMULATOR_HOST=" + source.Addr().String(), "GCE_METADATA_HOST=" + metadata.Listener.Addr().String()}
-	if err := t.program.configure(cmd, t.scenario.job(destination.Addr().String(), rest.URL)); err != nil {
+	j := t.scenario.job(destination.Addr().String(), rest.URL)
+	cmd.Env = append(cmd.Env, j.env...)
+	if err := t.program.configure(cmd, j); err != nil {
 		return result{}, err
 	}
 	return t.measure(cmd, b)

@@ -25,9 +25,8 @@ import (
 )
 
 const (
-	exportOutstanding = 20_000
-	appendRows        = 1000
-	appendPeriod      = 100 * time.Millisecond
+	appendRows   = 1000
+	appendPeriod = 100 * time.Millisecond
 )
 
 type encoded struct {
@@ -94,32 +93,17 @@ func openTable(ctx context.Context, client *managedwriter.Client, table string) 
 func appendBatches(ctx context.Context, stream *managedwriter.ManagedStream, rows <-chan encoded) {
 	var settling sync.WaitGroup
 	defer settling.Wait()
-	for first := range rows {
-		messages, batch := []*pubsub.Message{first.message}, [][]byte{first.row}
-		for due, more := time.After(appendPeriod), true; more && len(batch) < appendRows; {
-			var next encoded
-			select {
-			case next, more = <-rows:
-				if more {
-					messages, batch = append(messages, next.message), append(batch, next.row)
-				}
-			case <-due:
-				more = false
-			}
+	for group := range batches(rows, appendRows, appendPeriod) {
+		messages, batch := make([]*pubsub.Message, len(group)), make([][]byte, len(group))
+		for i, e := range group {
+			messages[i], batch[i] = e.message, e.row
 		}
 		result, err := stream.AppendRows(ctx, batch)
 		settling.Go(func() {
 			if err == nil {
 				_, err = result.GetResult(ctx)
 			}
-			settle := (*pubsub.Message).Ack
-			if err != nil {
-				log.Printf("append %d rows: %v", len(messages), err)
-				settle = (*pubsub.Message).Nack
-			}
-			for _, m := range messages {
-				settle(m)
-			}
+			settle(messages, err)
 		})
 	}
 }

@@ -21,7 +21,7 @@ import (
 // A mode forwards a subscription to a destination until ctx ends.
 type mode func(ctx context.Context, subscriber *pubsub.Subscriber, destination string) error
 
-var modes = map[string]mode{"push": push, "bigquery": bigQuery}
+var modes = map[string]mode{"push": push, "bigquery": bigQuery, "storage": cloudStorage}
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -31,7 +31,7 @@ func main() {
 
 func run(args []string) error {
 	if len(args) != 3 || modes[args[1]] == nil {
-		return errors.New("usage: forwarder projects/PROJECT/subscriptions/ID {push URL | bigquery HOST/projects/P/datasets/D/tables/T}")
+		return errors.New("usage: forwarder projects/PROJECT/subscriptions/ID {push URL | bigquery HOST/projects/P/datasets/D/tables/T | storage BUCKET}")
 	}
 	subscription, forward, destination := args[0], modes[args[1]], args[2]
 

@@ -34,12 +34,12 @@ func (f *Format) definition(rev *schema.Revision) (string, error) {
 	case rev.Avro == nil:
 		return "", errors.New("use_topic_schema needs an Avro schema, but the topic's is Protocol Buffers: turn use_topic_schema off")
 	case !f.metadata:
-		return rev.Avro.Definition, nil
+		return string(unwrap(jsontext.Value(rev.Avro.Definition))), nil
 	}
 	if err := checkExtensible(rev.Avro.Root); err != nil {
 		return "", fmt.Errorf("write_metadata cannot add its fields to the topic schema, %w: change the schema, or turn write_metadata off", err)
 	}
-	extended, err := withMetadata(jsontext.Value(rev.Avro.Definition))
+	extended, err := withMetadata(unwrap(jsontext.Value(rev.Avro.Definition)))
 	return string(extended), err
 }
 
@@ -74,6 +74,17 @@ func collect(t *avro.Type, found map[*avro.Type]bool) {
 	}
 }
 
+// unwrap removes each {"type": ...} around a definition, which not every reader accepts.
+func unwrap(definition jsontext.Value) jsontext.Value {
+	var outer struct {
+		Type jsontext.Value `json:"type"`
+	}
+	if json.Unmarshal(definition, &outer, jsontext.AllowDuplicateNames(true)) != nil || outer.Type.Kind() != '{' {
+		return definition
+	}
+	return unwrap(outer.Type)
+}
+
 // withMetadata appends the metadata fields to the definition of a record, and
 // keeps all else that it says.
 func withMetadata(record jsontext.Value) (jsontext.Value, error) {
@@ -82,9 +93,6 @@ func withMetadata(record jsontext.Value) (jsontext.Value, error) {
 	err := json.Unmarshal(record, &members, options)
 	if err != nil {
 		return nil, err
-	}
-	if members["type"].Kind() == '{' { // the record is wrapped in {"type": ...}
-		return withMetadata(members["type"])
 	}
 	var own, added []jsontext.Value
 	if err := errors.Join(json.Unmarshal(members["fields"], &own, options), json.Unmarshal([]byte("["+metadataFields+"]"), &added)); err != nil {
