@@ -72,6 +72,9 @@ func New(opts Options) (*Sink, error) {
 	if err != nil {
 		return nil, err
 	}
+	if opts.Schemas == nil {
+		opts.Schemas = schema.NewTopic(schema.Options{})
+	}
 	s := &Sink{config: config, names: names, format: format.New(opts.Subscription, config, opts.Schemas)}
 	if opts.Dir != "" {
 		s.destination, err = newFolder(opts.Dir, config.GetBucket(), names.Name(time.Now()))

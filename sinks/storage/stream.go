@@ -11,7 +11,7 @@ const (
 	blockSize = 256 << 10
 	// chunkSize is the most that one request carries. A file takes up to twice
 	// this in memory: the chunk being sent, and the next being filled.
-	chunkSize = 12 * blockSize
+	chunkSize = 8 * blockSize
 )
 
 var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
