@@ -104,7 +104,7 @@ func (p *process) restart(env ...string) {
 	t.Cleanup(func() {
 		<-exited
 		if t.Failed() {
-			t.Logf("log of process %d:\n%.8000s", cmd.Process.Pid, log)
+			t.Logf("log of process %d:\n%.3000s", cmd.Process.Pid, log)
 		}
 	})
 	must(t, json.Unmarshal([]byte(p.awaitLog(`"sidepost started"`)), p))

@@ -106,6 +106,9 @@ func (p *Proxy) send(b *batch) error {
 		}
 		p.mu.Lock()
 		err = p.afterAdd(b, n, addErr)
+		if sized, ok := out.(SizedBatch); ok && err == nil && sized.Full() {
+			b.closed = true
+		}
 		more := err == nil && p.takeMore(b)
 		b.closed = b.closed || !more
 		// A file is not full until its last message is in, since that may be refused.

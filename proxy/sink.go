@@ -36,6 +36,13 @@ type Batch interface {
 	Commit() error
 }
 
+// A SizedBatch has a limit that only the sink can measure. Once it is full it
+// is committed, without waiting for a message that Add would turn away.
+type SizedBatch interface {
+	Batch
+	Full() bool
+}
+
 // A Shape describes a sink's batches.
 type Shape struct {
 	// Batch closes a batch when either limit is reached. A zero field is no limit.

@@ -13,7 +13,7 @@ import (
 	"github.com/sidepost/sidepost/internal/sidecar"
 )
 
-const description = `Sidepost gives any application Google Pub/Sub's push subscriptions. It is set with SIDEPOST_ variables; "sidepost check" prints them.
+const description = `Sidepost gives any application Google Pub/Sub's push and export subscriptions. It is set with SIDEPOST_ variables; "sidepost check" prints them.
 
 Example:
 

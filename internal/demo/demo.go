@@ -72,7 +72,7 @@ func Run(ctx context.Context, out, logs io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	destinations := []destination{app, sales}
+	destinations := []destination{app, sales, bucket{filepath.Join(dir, "buckets")}}
 
 	var r run
 	if r.config, err = settings(dir, destinations); err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/bigquery"
 	"github.com/sidepost/sidepost/sinks/push"
+	"github.com/sidepost/sidepost/sinks/storage"
 )
 
 // A destination is a sink, with what the sidecar needs of it beside delivering.
@@ -77,7 +78,7 @@ func (d *destinations) open(sub config.Subscription, schemas schema.Topic) (*des
 	case sub.GetBigqueryConfig() != nil:
 		return d.openBigQuery(sub, schemas)
 	case sub.GetCloudStorageConfig() != nil:
-		return nil, errors.New("cloud_storage_config is not supported")
+		return d.openStorage(sub, schemas)
 	default:
 		return d.openPush(sub)
 	}
@@ -86,6 +87,9 @@ func (d *destinations) open(sub config.Subscription, schemas schema.Topic) (*des
 func (d *destinations) needsCredentials(s *pubsubpb.Subscription) bool {
 	if s.GetBigqueryConfig() != nil {
 		return d.cfg.BigQueryDir == "" && d.cfg.BigQueryEmulatorHost == ""
+	}
+	if s.GetCloudStorageConfig() != nil {
+		return d.cfg.CloudStorageDir == "" && d.cfg.StorageEmulatorHost == ""
 	}
 	return s.GetPushConfig().GetOidcToken() != nil && d.cfg.OIDCSigner == config.SignerGoogle
 }
@@ -138,4 +142,18 @@ func (d *destinations) openBigQuery(sub config.Subscription, schemas schema.Topi
 		return nil, err
 	}
 	return &destination{Sink: sink, close: sink.Close, preview: sink.Preview, check: sink.Check, dropped: sink.DroppedFields}, nil
+}
+
+func (d *destinations) openStorage(sub config.Subscription, schemas schema.Topic) (*destination, error) {
+	sink, err := storage.New(storage.Options{
+		Subscription: sub.GetName(),
+		Config:       sub.GetCloudStorageConfig(),
+		Schemas:      schemas,
+		Dir:          d.cfg.CloudStorageDir,
+		EmulatorHost: d.cfg.StorageEmulatorHost,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &destination{Sink: sink, close: sink.Close, preview: sink.Preview, check: sink.Check}, nil
 }
