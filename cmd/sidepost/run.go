@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/sidepost/sidepost/internal/logging"
@@ -12,6 +13,10 @@ import (
 )
 
 var stopSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
+
+// gcPercent is below Go's 100. The heap is mostly payloads, which cost the
+// collector little, and a sidecar's memory is paid for in every pod.
+const gcPercent = 50
 
 type runCommand struct{}
 
@@ -24,6 +29,9 @@ Example:
 }
 
 func (runCommand) Run(ctx context.Context) error {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, stopSignals...)
 	stop, result := make(chan struct{}), make(chan error, 1)
