@@ -1,0 +1,143 @@
+package transform
+
+import (
+	"encoding/json"
+	"errors"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sidepost/sidepost/message"
+)
+
+const (
+	// The interpreter cannot interrupt every built-in, so a call that is still
+	// running after abandonAfter is failed and left to end by itself.
+	abandonAfter = 3 * timeLimit
+	// No call starts while this many are abandoned. The lower bound for one
+	// function keeps it from stopping the others.
+	maxAbandonedPerFunction = 2
+	maxAbandoned            = 8
+
+	maxWorkers = 4 // per function
+	idleTime   = 10 * time.Second
+)
+
+// abandoned counts the abandoned calls of all functions that are still running.
+var abandoned atomic.Int32
+
+// A function runs one JavaScript transform on a few workers, each a goroutine with its own interpreter.
+type function struct {
+	name, code string
+	calls      chan *call    // unbuffered: idle workers wait here
+	workers    chan struct{} // holds a token for each worker
+	abandoned  atomic.Int32
+}
+
+// A call shares no memory with its message, which an abandoned call outlives.
+type call struct {
+	input *input // nil only loads the code
+	done  chan outcome
+}
+
+type outcome struct {
+	output
+	err error
+}
+
+func newFunction(name, code string) *function {
+	return &function{name: name, code: code, calls: make(chan *call), workers: make(chan struct{}, min(maxWorkers, runtime.GOMAXPROCS(0)))}
+}
+
+// check loads the code once, and leaves no worker behind.
+func (f *function) check() error { return f.run(nil).err }
+
+func (f *function) apply(m *message.Message) (keep bool, err error) {
+	attributes, err := json.Marshal(m.Attributes.Map())
+	if err != nil {
+		return false, err
+	}
+	in := &input{data: string(m.Data), attributes: string(attributes), id: strings.Clone(m.ID), orderingKey: strings.Clone(m.OrderingKey)}
+	if !m.PublishTime.IsZero() {
+		in.publishTime = m.PublishTime.UTC().Format(time.RFC3339)
+	}
+	out := f.run(in)
+	if out.err != nil || out.dropped {
+		return false, out.err
+	}
+	if out.attributes != "" {
+		var attrs map[string]string
+		if err := json.Unmarshal([]byte(out.attributes), &attrs); err != nil {
+			return false, errors.New("the returned attributes must be an object of strings")
+		}
+		m.Attributes = message.FromMap(attrs)
+	}
+	if out.dataChanged {
+		if !utf8.Valid(m.Data) && strings.ContainsRune(out.data, utf8.RuneError) {
+			return false, errors.New("the data is not UTF-8 text, so editing it would corrupt it; return it unchanged")
+		}
+		m.Data = []byte(out.data)
+	}
+	return true, nil
+}
+
+func (f *function) run(in *input) outcome {
+	c := &call{in, make(chan outcome, 1)}
+	select {
+	case f.calls <- c: // An idle worker is better than a new one.
+	default:
+		select {
+		case f.calls <- c:
+		case f.workers <- struct{}{}:
+			go f.work(c)
+		}
+	}
+	return <-c.done
+}
+
+// work serves c and later calls, until it has been idle or is abandoned.
+func (f *function) work(c *call) {
+	js := interpreter{name: f.name, code: f.code}
+	defer js.close()
+	var current atomic.Pointer[call] // Whoever takes the call from here answers it.
+	watchdog := time.AfterFunc(abandonAfter, func() {
+		if c := current.Swap(nil); c != nil {
+			f.countAbandoned(1)
+			<-f.workers
+			c.done <- outcome{err: errTimeLimit}
+		}
+	})
+	idle := time.NewTimer(idleTime)
+	defer idle.Stop()
+	for c != nil {
+		current.Store(c)
+		watchdog.Reset(abandonAfter)
+		out := outcome{err: ErrBusy}
+		if f.abandoned.Load() < maxAbandonedPerFunction && abandoned.Load() < maxAbandoned {
+			out.output, out.err = js.run(c.input)
+		}
+		fired := !watchdog.Stop()
+		if current.Swap(nil) == nil {
+			f.countAbandoned(-1)
+			return
+		}
+		c.done <- out
+		if fired || c.input == nil { // A watchdog that is under way must not find the next call.
+			break
+		}
+		idle.Reset(idleTime)
+		select {
+		case c = <-f.calls:
+		case <-idle.C:
+			c = nil
+		}
+	}
+	<-f.workers
+}
+
+func (f *function) countAbandoned(change int32) {
+	f.abandoned.Add(change)
+	abandoned.Add(change)
+}

@@ -1,0 +1,148 @@
+package transform
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"modernc.org/quickjs"
+
+	"github.com/sidepost/sidepost/message"
+)
+
+const (
+	timeLimit   = 500 * time.Millisecond // Google's
+	memoryLimit = 128 << 20
+	// maxErrorRunes keeps an error within the size of a dead letter's attribute.
+	maxErrorRunes = 200
+	// maxOutputBytes leaves room for attributes whose every byte is escaped.
+	maxOutputBytes = message.MaxRequestBytes + 1<<20
+)
+
+var (
+	//go:embed harness.js
+	harness string
+
+	errTimeLimit = fmt.Errorf("ran past the limit of %v", timeLimit)
+
+	identifier = regexp.MustCompile(`^[\pL_$][\pL\pM\pN_$]*$`)
+	position   = regexp.MustCompile(`<eval>:(\d+):(\d+)`)
+)
+
+// input and output are a message as harness.js takes and returns it.
+type input struct{ data, attributes, id, publishTime, orderingKey string }
+
+type output struct {
+	attributes, data     string
+	dataChanged, dropped bool
+}
+
+// An interpreter holds one function in a VM that has ECMAScript's built-ins
+// and nothing else. It starts the VM when it needs one.
+type interpreter struct {
+	name, code string
+	vm         *quickjs.VM
+	wrapper    quickjs.Value
+}
+
+// run calls the function, or only loads it if in is nil. A VM in which a call
+// failed is not used again. Since earlier messages may have damaged its globals
+// or filled its memory, a quick failure counts only if it recurs in a new VM.
+func (js *interpreter) run(in *input) (output, error) {
+	used, start := js.vm != nil, time.Now()
+	out, err := js.call(in)
+	if err == nil {
+		return out, nil
+	}
+	js.close()
+	if used && time.Since(start) < timeLimit {
+		return js.run(in)
+	}
+	return output{}, describe(err)
+}
+
+func (js *interpreter) call(in *input) (out output, err error) {
+	defer func() {
+		// The engine reports a broken invariant by panicking. Such a VM cannot be freed safely.
+		if p := recover(); p != nil {
+			js.vm, js.wrapper, err = nil, quickjs.Value{}, fmt.Errorf("the interpreter failed: %v", p)
+		}
+	}()
+	if js.vm == nil {
+		err = js.load()
+	}
+	if err != nil || in == nil {
+		return out, err
+	}
+	result, err := js.wrapper.Call(quickjs.UndefinedValue, in.data, in.attributes, in.id, in.publishTime, in.orderingKey)
+	if err != nil {
+		return out, err
+	}
+	text, kept := result.(string)
+	if len(text) > maxOutputBytes {
+		return out, fmt.Errorf("the result has %d bytes; the limit is %d", len(text), message.MaxRequestBytes)
+	}
+	out.dropped = !kept
+	out.attributes, out.data, out.dataChanged = strings.Cut(text, "\n")
+	return out, nil
+}
+
+func (js *interpreter) load() (err error) {
+	if !identifier.MatchString(js.name) {
+		return errors.New("the name is not a JavaScript identifier")
+	}
+	if js.vm, err = quickjs.NewVM(); err != nil {
+		return err
+	}
+	js.vm.SetMemoryLimit(memoryLimit)
+	if err := js.vm.SetEvalTimeout(timeLimit); err != nil {
+		return err
+	}
+	wrap, err := js.vm.EvalValue(harness, quickjs.EvalGlobal)
+	if err != nil {
+		return err
+	}
+	defer wrap.Free()
+	last, err := js.vm.EvalValue(js.code, quickjs.EvalGlobal)
+	if err != nil {
+		return err
+	}
+	last.Free()
+	if kind, err := js.vm.Eval("typeof "+js.name, quickjs.EvalGlobal); err != nil || kind != "function" {
+		return errors.New("the code defines no function of that name at its top level")
+	}
+	transform, err := js.vm.EvalValue(js.name, quickjs.EvalGlobal)
+	if err != nil {
+		return err
+	}
+	defer transform.Free()
+	js.wrapper, err = wrap.CallValue(quickjs.UndefinedValue, transform)
+	return err
+}
+
+func (js *interpreter) close() {
+	if js.wrapper.VM() != nil {
+		js.wrapper.Free()
+	}
+	if js.vm != nil {
+		_ = js.vm.Close() // Always nil.
+		js.vm = nil
+	}
+}
+
+// describe shortens err, and adds the place in the code where it was thrown.
+func describe(err error) error {
+	var where string
+	if thrown, ok := errors.AsType[*quickjs.Error](err); ok {
+		if thrown.Name == "InternalError" && thrown.Message == "interrupted" {
+			return errTimeLimit
+		}
+		if at := position.FindStringSubmatch(thrown.Stack); at != nil {
+			where = fmt.Sprintf(" (line %.9s, column %.9s)", at[1], at[2])
+		}
+	}
+	return fmt.Errorf("%.*s%s", maxErrorRunes, err.Error(), where)
+}

@@ -1,0 +1,94 @@
+// Package transform applies Pub/Sub's Single Message Transforms: JavaScript
+// functions and compression.
+package transform
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/sidepost/sidepost/message"
+)
+
+// ErrBusy means that a function was not run, because too many earlier calls
+// are still running past their time. It is no fault of the message: try later.
+var ErrBusy = errors.New("earlier calls are still running past their time limit; fix the function that timed out, and restart if this lasts")
+
+// A Chain is the enabled transforms of one topic or subscription, in order.
+// It is safe for concurrent use. A nil Chain changes nothing.
+type Chain struct{ steps []step }
+
+type step struct {
+	name string
+	// apply may replace m's data and attributes, but not write through them.
+	apply func(m *message.Message) (keep bool, err error)
+}
+
+// Compile checks and prepares transforms. It returns nil if none is enabled.
+// A Chain needs no closing: it starts interpreters on demand and ends idle ones.
+func Compile(transforms []*pubsubpb.MessageTransform) (*Chain, error) {
+	var steps []step
+	for _, t := range transforms {
+		if t.GetDisabled() {
+			continue
+		}
+		var s step
+		var err error
+		switch kind := t.GetTransform().(type) {
+		case *pubsubpb.MessageTransform_JavascriptUdf:
+			f := newFunction(kind.JavascriptUdf.GetFunctionName(), kind.JavascriptUdf.GetCode())
+			s, err = step{fmt.Sprintf("function %.100s", f.name), f.apply}, f.check()
+		case *pubsubpb.MessageTransform_Compression:
+			s, err = compression(kind.Compression)
+		default:
+			return nil, errors.New("a transform must hold a JavaScript function or a compression")
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", s.name, err)
+		}
+		steps = append(steps, s)
+	}
+	if steps == nil {
+		return nil, nil
+	}
+	return &Chain{steps}, nil
+}
+
+// Apply transforms m, and reports false if a function dropped it. Changed data
+// and attributes are in new memory. After an error or a drop, m is as it was.
+func (c *Chain) Apply(m *message.Message) (keep bool, err error) {
+	if c == nil {
+		return true, nil
+	}
+	result := *m
+	for _, s := range c.steps {
+		keep, err := s.apply(&result)
+		if err == nil && keep {
+			err = checkResult(result, m.Attributes)
+		}
+		if err != nil {
+			return false, fmt.Errorf("%s: %w", s.name, err)
+		}
+		if !keep {
+			return false, nil
+		}
+	}
+	m.Data, m.Attributes = result.Data, result.Attributes
+	return true, nil
+}
+
+// checkResult holds m to Pub/Sub's limits, except for the attributes it arrived
+// with: a broker adds some that a publisher may not.
+func checkResult(m message.Message, arrived message.Attributes) error {
+	err := m.Check()
+	if err != nil && len(m.Attributes) <= max(message.MaxAttributes, len(arrived)) {
+		m.Attributes = slices.DeleteFunc(slices.Clone(m.Attributes), func(a message.Attribute) bool { return slices.Contains(arrived, a) })
+		err = m.Check()
+	}
+	if err != nil {
+		return fmt.Errorf("the result is not a valid message: %w", err)
+	}
+	return nil
+}
