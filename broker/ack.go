@@ -215,7 +215,11 @@ func (s *Subscription) nack(seqs []uint64, cause deadletter.Cause, now time.Time
 		l := p.leases[seq]
 		p.stats.Nacked++
 		attempt := b.failures[seq].count + 1
-		b.fail(seq, l.ticket.Key != "", now, policy.Delay(attempt))
+		wait := policy.Delay(attempt)
+		if cause.Transform { // no client paces these failures
+			wait = max(wait, backoff.Push.Delay(attempt))
+		}
+		b.fail(seq, l.ticket.Key != "", now, wait)
 		if maxAttempts > 0 && attempt >= maxAttempts {
 			l.free()
 			p.leases[seq] = l

@@ -26,6 +26,7 @@ type backlog struct {
 
 	ordered bool
 	cursor  uint64            // unacked messages from here on are unread
+	sieved  uint64            // those before here have passed the filter
 	again   *roaring64.Bitmap // unordered ones that came back
 	delayed timeq.Queue[delay]
 	// Unordered messages that failed beyond maxFailures share one delay.
@@ -73,7 +74,7 @@ func newBacklog(first uint64) backlog {
 
 // reset replaces the set of unacked messages, and voids every ticket.
 func (b *backlog) reset(to unacked) {
-	b.unacked, b.failures, b.cursor = to, map[uint64]failure{}, 0
+	b.unacked, b.failures, b.cursor, b.sieved = to, map[uint64]failure{}, 0, 0
 	b.again, b.uncounted, b.delayed = roaring64.New(), roaring64.New(), timeq.Queue[delay]{}
 	b.keys, b.readyKeys = map[string]*keyQueue{}, nil
 	b.epoch++

@@ -52,6 +52,7 @@ type Broker struct {
 	mu            sync.RWMutex
 	topics        map[string]*topic
 	subscriptions map[string]*Subscription
+	snapshots     map[string]*snapshot
 	schemas       map[string]storedSchema
 
 	bytes   atomic.Int64 // in all logs
@@ -77,6 +78,7 @@ func Open(dir string, opts Options) (*Broker, error) {
 		topics:        map[string]*topic{},
 		subscriptions: map[string]*Subscription{},
 		schemas:       map[string]storedSchema{},
+		snapshots:     map[string]*snapshot{},
 		dirty:         make(chan struct{}, 1),
 		changes:       make(chan struct{}, 1),
 	}
@@ -116,7 +118,7 @@ func (b *Broker) closeFiles() error {
 var ErrClosed = status.Error(codes.Unavailable, "the broker is shutting down")
 
 // Changes signals its one reader after a subscription or topic was created,
-// updated or deleted. Signals that are not read in time merge.
+// updated, sought or deleted. Signals that are not read in time merge.
 func (b *Broker) Changes() <-chan struct{} { return b.changes }
 
 func signal(c chan struct{}) {

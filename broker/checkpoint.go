@@ -32,6 +32,7 @@ func (b *Broker) maintain(ctx context.Context) {
 				return
 			}
 		}
+		b.sieve()
 		err := b.Sync()
 		if err != nil {
 			signal(b.dirty)

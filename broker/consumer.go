@@ -18,6 +18,7 @@ var consumeBatch = Room{Messages: 1000, Bytes: 1 << 20}
 // memory. It must settle every ticket exactly once.
 type Consumer struct {
 	s      *Subscription
+	epoch  uint64
 	holder uint64
 	perKey int
 	flow   flow
@@ -28,7 +29,7 @@ type Consumer struct {
 func (s *Subscription) Consume(perKey int) *Consumer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return &Consumer{s: s, holder: s.backlog.nextSerial(), perKey: perKey}
+	return &Consumer{s: s, epoch: s.backlog.epoch, holder: s.backlog.nextSerial(), perKey: perKey}
 }
 
 // Allow sets how much may be leased and unsettled, by [message.Message.Size].
@@ -71,7 +72,9 @@ func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, t Ti
 		return size
 	}
 	return c.s.await(ctx, func() (pass, error) {
-		room = c.flow.room(consumeBatch)
+		if room = c.flow.room(consumeBatch); c.epoch != c.s.backlog.epoch {
+			room = Room{}
+		}
 		return pass{room: room, holder: c.holder, perKey: c.perKey, take: keep}, nil
 	})
 }

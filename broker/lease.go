@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/filter"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -50,6 +51,7 @@ type pass struct {
 	take func(r seglog.Record, t Ticket, attempt int) (size int)
 
 	*backlog
+	filter  *filter.Filter
 	reader  *seglog.Reader
 	decoder message.Decoder
 	now     time.Time
@@ -98,7 +100,7 @@ func (s *Subscription) runPass(plan func() (pass, error)) (p pass, due time.Time
 		return p, due, err
 	}
 	b := &s.backlog
-	p.backlog, p.budget, p.now = b, passBytes, time.Now()
+	p.filter, p.backlog, p.budget, p.now = s.filter, b, passBytes, time.Now()
 	if !p.open() {
 		return p, due, nil
 	}
@@ -265,12 +267,10 @@ func (p *pass) takeUnread() {
 // sort leases a message that is read for the first time, or files it to wait.
 func (p *pass) sort(r seglog.Record) {
 	var m message.Message
-	if p.ordered {
-		if p.err = p.decoder.Decode(r.Body, &m); p.err != nil {
-			return
-		}
+	if (p.ordered || p.filter != nil) && !p.passes(r, &m) {
+		return
 	}
-	if m.OrderingKey == "" {
+	if m.OrderingKey == "" || !p.ordered {
 		if !p.postponed(r.Seq, nil) {
 			p.give(r, nil)
 		}

@@ -15,6 +15,7 @@ import (
 // An entry is what the model knows of one unacked message.
 type entry struct {
 	word, key string // no key if the subscription is unordered
+	published time.Time
 	failures  int32
 	out       *pubsubpb.ReceivedMessage
 	acked     bool // but an earlier message of its key is not
@@ -24,6 +25,7 @@ type entry struct {
 type model struct {
 	client
 	entries []*entry
+	history []*entry // acked ones too
 }
 
 // earlier returns the entries that e must follow.
@@ -73,8 +75,10 @@ func (m *model) step(random *rand.Rand, number int, ordered bool) {
 		if ordered {
 			e.key = key
 		}
+		pass(time.Millisecond)
+		e.published = time.Now().Truncate(time.Millisecond)
 		m.publish(e.word)
-		m.entries = append(m.entries, e)
+		m.entries, m.history = append(m.entries, e), append(m.history, e)
 	case n < 48:
 		m.pullSome(1 + random.IntN(6))
 	case n < 52:
@@ -90,6 +94,16 @@ func (m *model) step(random *rand.Rand, number int, ordered bool) {
 		}
 		for _, e := range m.entries {
 			e.out, e.acked = nil, false
+		}
+	case n < 56 && len(m.history) > 0:
+		from := len(m.history) - 1 - random.IntN(min(len(m.history), 12))
+		m.must(m.sub().SeekToTime(m.history[from].published))
+		for _, e := range out {
+			m.ack(e.out) // too late to count
+		}
+		m.entries = slices.Clone(m.history[from:])
+		for _, e := range m.entries {
+			e.out, e.acked, e.failures = nil, false, 0
 		}
 	case len(out) == 0:
 	case n < 90:
@@ -109,7 +123,7 @@ func TestRandomHistoriesMatchTheModel(t *testing.T) {
 		ordered := seed%3 > 0
 		t.Run(fmt.Sprintf("seed %d ordered %t", seed, ordered), func(t *testing.T) {
 			scenario(t, broker.Options{SegmentBytes: 256}, func(r *rig) {
-				m := model{client: r.subscribe("s", &settings{EnableMessageOrdering: ordered, DeadLetterPolicy: deadAfter(100)})}
+				m := model{client: r.subscribe("s", &settings{EnableMessageOrdering: ordered, RetainAckedMessages: true, DeadLetterPolicy: deadAfter(100)})}
 				random := rand.New(rand.NewPCG(seed, 0))
 				for number := range 500 {
 					m.step(random, number, ordered)

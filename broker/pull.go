@@ -2,10 +2,12 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -29,6 +31,7 @@ type Stream struct {
 	flow     flow
 	deadline time.Duration
 	perKey   int
+	settings *pubsubpb.Subscription // that the current Next began with
 }
 
 // OpenStream starts to serve a pull client. Deadline is the length of each
@@ -74,31 +77,57 @@ func (st *Stream) SetDeadline(deadline time.Duration) {
 // encoded as the received_messages field, which PullResponse and
 // StreamingPullResponse share, so a stored message is never decoded on its way out.
 func (st *Stream) Next(ctx context.Context, most int) ([]byte, error) {
-	var (
-		s        = st.s
-		response []byte
-		room     Room
-		expires  time.Time
-		counted  bool
-	)
-	take := func(r seglog.Record, t Ticket, attempt int) int {
-		if response == nil {
-			response = slices.Grow(response, s.expect(room, r)*(len(r.Body)+receivedOverhead))
+	for {
+		st.s.mu.Lock()
+		st.settings = st.s.Settings()
+		compile := st.s.transforms
+		st.s.mu.Unlock()
+		chain, err := compile()
+		var response []byte
+		switch {
+		case err != nil:
+		case chain != nil:
+			response, err = st.nextTransformed(ctx, most, chain)
+		default:
+			err = st.lease(ctx, most, func(id ackID, r seglog.Record, _ Ticket, attempt int, room Room) {
+				if response == nil {
+					response = slices.Grow(response, st.s.expect(room, r)*(len(r.Body)+receivedOverhead))
+				}
+				response = appendReceived(response, id, r, attempt)
+			})
 		}
-		id := s.lease(st, r, t, expires)
-		if !counted {
+		if !errors.Is(err, errUpdated) {
+			return response, err
+		}
+	}
+}
+
+// errUpdated starts Next again, so that a waiting pull follows new settings.
+var errUpdated = errors.New("the subscription was updated")
+
+// lease waits for messages and passes each to take, under the lock, with the
+// attempt to show and the room that there was for all.
+func (st *Stream) lease(ctx context.Context, most int, take func(ackID, seglog.Record, Ticket, int, Room)) error {
+	var (
+		s       = st.s
+		room    Room
+		expires time.Time
+	)
+	lease := func(r seglog.Record, t Ticket, attempt int) int {
+		if st.settings.GetDeadLetterPolicy() == nil {
 			attempt = 0
 		}
-		response = appendReceived(response, id, r, attempt)
+		take(s.lease(st, r, t, expires), r, t, attempt, room)
 		return len(r.Body)
 	}
-	err := s.await(ctx, func() (pass, error) {
-		room = st.flow.room(Room{min(most, maxLeases-len(s.pulls.leases)), responseBytes})
-		expires, counted = time.Now().Add(st.deadline), s.Settings().GetDeadLetterPolicy() != nil
+	return s.await(ctx, func() (pass, error) {
+		if s.Settings() != st.settings {
+			return pass{}, errUpdated
+		}
+		room, expires = st.flow.room(Room{min(most, maxLeases-len(s.pulls.leases)), responseBytes}), time.Now().Add(st.deadline)
 		// A holder for this response alone: a key has one batch out at a time.
-		return pass{room: room, holder: s.backlog.nextSerial(), perKey: st.perKey, take: take}, s.pullable()
+		return pass{room: room, holder: s.backlog.nextSerial(), perKey: st.perKey, take: lease}, s.pullable()
 	})
-	return response, err
 }
 
 // receivedOverhead is about what appendReceived adds to a stored message.

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sidepost/sidepost/broker/seglog"
@@ -45,7 +46,7 @@ func (b *Broker) retire(t *topic, now time.Time) {
 				return true
 			}
 		}
-		return false
+		return slices.ContainsFunc(t.snapshots, func(n *snapshot) bool { return n.unacked.next(span.First) < span.End })
 	}
 	if active := t.log.Active(); (t.quiet || b.full()) && active.End > active.First && !needed(active) {
 		if err := t.log.Seal(); err != nil {
@@ -109,6 +110,14 @@ func (b *Broker) sweep(now time.Time) {
 			b.opts.Log.Warn("subscription deleted by its expiration policy", "subscription", name)
 		}
 	}
+	for name, n := range b.snapshots {
+		if now.Before(n.settings.GetExpireTime().AsTime()) {
+			continue
+		}
+		if err := b.deleteSnapshot(name); err != nil {
+			b.opts.Log.Error("cannot delete an expired snapshot", "snapshot", name, "error", err)
+		}
+	}
 	for _, t := range b.logs {
 		end := t.log.End()
 		t.quiet, t.sweptEnd = end == t.sweptEnd, end
@@ -120,7 +129,7 @@ func (b *Broker) sweep(now time.Time) {
 
 // forgetIfUnused removes what is left of a deleted topic once its last segment is gone.
 func (b *Broker) forgetIfUnused(t *topic) error {
-	if t.name() != DeletedTopic || len(t.subscriptions()) > 0 || t.log.Bytes() > 0 || len(t.retired) > 0 {
+	if t.name() != DeletedTopic || len(t.subscriptions())+len(t.snapshots) > 0 || t.log.Bytes() > 0 || len(t.retired) > 0 {
 		return nil
 	}
 	// A folder without a topic would stop the next start. So the folder goes

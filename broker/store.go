@@ -25,6 +25,7 @@ import (
 //	subscriptions  1 Subscription  2 topic ID  3 first sequence number  4 declared
 //	progress       by subscription: 1 unacked set  2 horizon  3 time idle, s
 //	failures       by subscription: repeated 1 {1 sequence number  2 count  3 due, Unix ms}
+//	snapshots      1 unacked set  2 horizon  3 {1 Snapshot}  4 topic ID
 //	schemas        repeated 1 Schema, the newest revision first
 //
 // An unacked set is a portable 64-bit Roaring bitmap of sequence numbers;
@@ -35,6 +36,7 @@ const (
 	subscriptionsBucket = "subscriptions"
 	progressBucket      = "progress"
 	failuresBucket      = "failures"
+	snapshotsBucket     = "snapshots"
 	schemasBucket       = "schemas"
 )
 
@@ -122,6 +124,7 @@ func (b *Broker) load() error {
 		}},
 		{progressBucket, ofSubscription((*Subscription).loadProgress)},
 		{failuresBucket, ofSubscription((*Subscription).loadFailures)},
+		{snapshotsBucket, b.loadSnapshot},
 		{schemasBucket, b.loadSchema},
 	} {
 		err := b.each(step.bucket, func(id uint64, value []byte) error {
@@ -194,8 +197,10 @@ func (b *Broker) loadSubscription(id uint64, value []byte) (*Subscription, error
 	if t == nil {
 		return nil, fmt.Errorf("%s is damaged: the topic of %s is missing; restore it from a backup", stateFile, settings.GetName())
 	}
-	s := b.newSubscription(id, t, f[3].number)
-	s.apply(settings, Origin(f[4].number))
+	s, err := b.newSubscription(id, t, f[3].number, settings, Origin(f[4].number))
+	if err != nil {
+		return nil, err
+	}
 	b.addSubscription(s)
 	return s, nil
 }

@@ -11,6 +11,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/internal/filter"
+	"github.com/sidepost/sidepost/internal/transform"
 )
 
 // An Origin says who last set a subscription's settings.
@@ -34,15 +37,17 @@ type Subscription struct {
 	topic    *topic
 	first    uint64                                // the topic's end when it was created
 	settings atomic.Pointer[pubsubpb.Subscription] // never modified, only replaced
+	filter   *filter.Filter
 	wake     broadcast
 
-	mu      sync.Mutex
-	origin  Origin
-	ended   error // why it can no longer be used
-	backlog backlog
-	pulls   pulls
-	streams int
-	active  time.Time
+	mu         sync.Mutex
+	origin     Origin
+	transforms func() (*transform.Chain, error) // compiled at the first pull
+	ended      error                            // why it can no longer be used
+	backlog    backlog
+	pulls      pulls
+	streams    int
+	active     time.Time
 
 	// Under Broker.writing:
 	savedEdits    edits
@@ -50,23 +55,22 @@ type Subscription struct {
 	loggedExpired uint64
 }
 
-func (b *Broker) newSubscription(id uint64, t *topic, first uint64) *Subscription {
-	return &Subscription{
-		broker: b, id: id, topic: t, first: first, active: time.Now(),
-		backlog: newBacklog(first), pulls: newPulls(),
-	}
+func (b *Broker) newSubscription(id uint64, t *topic, first uint64, settings *pubsubpb.Subscription, origin Origin) (*Subscription, error) {
+	s := &Subscription{broker: b, id: id, name: settings.GetName(), topic: t, first: first, backlog: newBacklog(first), pulls: newPulls()}
+	s.backlog.ordered = settings.GetEnableMessageOrdering()
+	s.apply(settings, origin)
+	var err error
+	s.filter, err = filter.Parse(settings.GetFilter())
+	return s, err
 }
 
 // apply takes the lock.
 func (s *Subscription) apply(settings *pubsubpb.Subscription, origin Origin) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.name == "" {
-		s.name = settings.GetName()
-	}
 	s.settings.Store(settings)
 	s.origin, s.active = origin, time.Now()
-	s.backlog.ordered = settings.GetEnableMessageOrdering()
+	s.transforms = sync.OnceValues(func() (*transform.Chain, error) { return transform.Compile(settings.GetMessageTransforms()) })
 	s.wake.all()
 }
 
@@ -98,8 +102,10 @@ func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Orig
 	if err := b.checkpoint(nil); err != nil {
 		return nil, err
 	}
-	s := b.newSubscription(b.newID(), t, t.savedEnd)
-	s.apply(settings, origin)
+	s, err := b.newSubscription(b.newID(), t, t.savedEnd, settings, origin)
+	if err != nil {
+		return nil, err
+	}
 	if err := b.store([]write{s.write(settings, origin), s.progressWrite()}); err != nil {
 		return nil, b.notSaved(err)
 	}
@@ -205,8 +211,16 @@ func (s *Subscription) idle() time.Duration { return time.Since(s.active).Trunca
 // replaces them, so the pointer changes exactly when they do.
 func (s *Subscription) Settings() *pubsubpb.Subscription { return s.settings.Load() }
 
-// ID tells the subscription from any other that had or will have its name.
-func (s *Subscription) ID() uint64 { return s.id }
+// A Generation changes when a name comes to mean another backlog: after a
+// seek, or when a subscription is deleted and made again.
+type Generation struct{ id, epoch uint64 }
+
+// Generation returns the current one. A [Consumer] serves only the one it began in.
+func (s *Subscription) Generation() Generation {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Generation{s.id, s.backlog.epoch}
+}
 
 // Topic returns the settings of its topic, which must not be modified.
 func (s *Subscription) Topic() *pubsubpb.Topic { return s.topic.settings.Load() }
@@ -228,7 +242,7 @@ type Stats struct {
 	Nacked       uint64 // or left to expire
 	DeadLettered uint64
 	Expired      uint64 // dropped by retention
-	Filtered     uint64
+	Filtered     uint64 // or dropped by a transform
 	// DeadLetterProblem says why the last dead letter could not be forwarded.
 	DeadLetterProblem string
 }
@@ -245,11 +259,7 @@ func (s *Subscription) Stats() Stats {
 	stats.Backlog, stats.Leased = s.backlog.set.GetCardinality(), len(s.pulls.leases)
 	stats.Expired, stats.Filtered = s.backlog.expired, s.backlog.filtered
 	if stats.Backlog > 0 {
-		r := s.topic.log.Reader()
-		defer r.Close()
-		if record, err := r.Read(s.backlog.set.Minimum(), 0); err == nil { // a lease reports damage
-			stats.Oldest = record.Time
-		}
+		stats.Oldest = s.topic.publishTime(s.backlog.set.Minimum(), time.Time{})
 	}
 	return stats
 }

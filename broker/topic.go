@@ -32,14 +32,25 @@ type topic struct {
 	leaving  atomic.Int64 // the size of retired, which the log no longer counts
 
 	// Under Broker.writing:
-	savedEnd uint64
-	retired  []seglog.Segment // to delete after the next checkpoint
-	sweptEnd uint64
-	quiet    bool // nothing was published between the last two sweeps
+	snapshots []*snapshot
+	savedEnd  uint64
+	retired   []seglog.Segment // to delete after the next checkpoint
+	sweptEnd  uint64
+	quiet     bool // nothing was published between the last two sweeps
 }
 
 func (t *topic) name() string                   { return t.settings.Load().GetName() }
 func (t *topic) subscriptions() []*Subscription { return *t.attached.Load() }
+
+// publishTime is when a message was published, or otherwise if it cannot be read.
+func (t *topic) publishTime(seq uint64, otherwise time.Time) time.Time {
+	r := t.log.Reader()
+	defer r.Close()
+	if record, err := r.Read(seq, 0); err == nil { // damage is reported by whoever leases it
+		return record.Time
+	}
+	return otherwise
+}
 
 func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.Manifest) (*topic, error) {
 	t := &topic{id: id, savedEnd: manifest.End}
@@ -180,9 +191,11 @@ func (b *Broker) Forward(topic string, letters []message.Message) error {
 	if err != nil {
 		return err
 	}
-	attached := func(s *Subscription) bool { return !s.Settings().GetDetached() }
-	if t.settings.Load().GetMessageRetentionDuration() == nil && !slices.ContainsFunc(t.subscriptions(), attached) {
-		return status.Errorf(codes.FailedPrecondition, "dead-letter topic %s would discard the message; give it a subscription", topic)
+	for _, letter := range letters {
+		takes := func(s *Subscription) bool { return !s.Settings().GetDetached() && s.filter.Match(letter.Attributes) }
+		if t.settings.Load().GetMessageRetentionDuration() == nil && !slices.ContainsFunc(t.subscriptions(), takes) {
+			return status.Errorf(codes.FailedPrecondition, "dead-letter topic %s would discard the message; give it a subscription whose filter passes it", topic)
+		}
 	}
 	_, err = t.append(letters)
 	return err

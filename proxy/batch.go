@@ -134,7 +134,11 @@ func (p *Proxy) send(b *batch) error {
 // add runs without the lock. It returns how many items went in before an error.
 func (p *Proxy) add(out Batch, items []*item) (int, error) {
 	for i, it := range items {
-		if err := out.Add(&it.Message); err != nil {
+		m, err := p.transformed(it)
+		if err == nil {
+			err = out.Add(m)
+		}
+		if err != nil {
 			return i, err
 		}
 	}
@@ -147,13 +151,17 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 	now := time.Now()
 	b.added += n
 	refused, isRefusal := errors.AsType[*Refused](err)
-	if isRefusal || errors.Is(err, ErrFull) {
+	if isRefusal || errors.Is(err, ErrFull) || errors.Is(err, errDropped) {
 		rest := slices.Clone(b.items[b.added:])
 		b.items = b.items[:b.added]
 		for _, it := range rest {
 			p.leave(b, it)
 		}
 		switch first := rest[0]; {
+		case errors.Is(err, errDropped):
+			p.requeue(rest[1:]...)
+			p.drop(first, now)
+			b.closed = p.filling != b
 		case !isRefusal:
 			b.closed = true
 			p.requeue(rest...)

@@ -163,6 +163,10 @@ func (p *Proxy) admit(deliveries []Delivery, flushed uint64, now time.Time) {
 			p.resolve(it, Release, 0, now)
 			continue
 		}
+		if !p.opts.Filter.Match(it.Attributes) {
+			p.drop(it, now)
+			continue
+		}
 		p.recall(it)
 		p.enqueue(it, now)
 	}

@@ -23,6 +23,8 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/internal/filter"
+	"github.com/sidepost/sidepost/internal/transform"
 )
 
 // Options are a subscription's delivery settings. Only Subscription is required.
@@ -40,6 +42,9 @@ type Options struct {
 	// DeadLetterTopic, if set, takes a message whose attempt number MaxAttempts fails.
 	DeadLetterTopic string
 	MaxAttempts     int
+	// Filter is for a broker that does not apply it. Transforms run on each attempt.
+	Filter     *filter.Filter
+	Transforms *transform.Chain
 	// RateLimit caps the batches started per second.
 	RateLimit float64
 	// Ready is polled, and nothing is pulled or sent while it returns an error.

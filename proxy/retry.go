@@ -62,10 +62,10 @@ func (p *Proxy) fail(it *item, refused *Refused, reason string, now time.Time) {
 		p.handBack(it, Release, 0, now)
 		return
 	}
-	if it.attempt == 1 {
+	if it.attempt == 1 && !refused.byTransform {
 		p.pace.failed(now)
 	}
-	it.cause = deadletter.Cause{Reason: reason}
+	it.cause = deadletter.Cause{Reason: reason, Transform: refused.byTransform}
 	it.due = now.Add(max(backoff.Push.Delay(it.attempt), p.opts.Retry.Delay(it.attempt), refused.RetryAfter))
 	if p.opts.DeadLetterTopic == "" || it.attempt < p.opts.MaxAttempts {
 		p.retry(it, now)

@@ -78,6 +78,8 @@ type Refused struct {
 	RetryAfter time.Duration
 	// State, if set, is what the subscription shows while the message waits.
 	State State
+
+	byTransform bool
 }
 
 func (r *Refused) Error() string { return r.Reason }

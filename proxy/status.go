@@ -37,6 +37,7 @@ type Status struct {
 	Outcomes     map[Class]uint64
 	Batches      uint64
 	DeadLettered uint64
+	Filtered     uint64 // by the filter or a transform
 	Extensions   uint64
 	// Latency counts committed batches by how long they took; the last bucket has no bound.
 	Latency    [len(LatencyBounds) + 1]uint64

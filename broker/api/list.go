@@ -42,6 +42,10 @@ func page[T any](req pageRequest, prefix string, items []T, name func(T) string)
 	return result, "", nil
 }
 
+func pageOfNames(req pageRequest, names []string) ([]string, string, error) {
+	return page(req, "projects/", names, func(name string) string { return name })
+}
+
 type projectRequest interface {
 	pageRequest
 	GetProject() string

@@ -2,24 +2,30 @@ package api
 
 import (
 	"context"
+	"errors"
 	"strconv"
+	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 )
 
 // publish is Publish, from an encoded PublishRequest to an encoded PublishResponse.
-func (p *publisher) publish(_ context.Context, request wire.Raw) (wire.Raw, error) {
+func (p *publisher) publish(ctx context.Context, request wire.Raw) (wire.Raw, error) {
 	name, messages, err := readPublishRequest(request)
 	if err != nil {
 		return nil, err
 	}
 	topic, err := p.topic(name)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.applyTransforms(ctx, topic, messages); err != nil {
 		return nil, err
 	}
 	if err := p.enforceSchema(topic.GetSchemaSettings(), messages); err != nil {
@@ -37,6 +43,47 @@ func (p *publisher) publish(_ context.Context, request wire.Raw) (wire.Raw, erro
 	return response, nil
 }
 
+// A topicChain is a topic's transforms, compiled once for each version of its settings.
+type topicChain struct {
+	topic *pubsubpb.Topic
+	chain *transform.Chain
+}
+
+// applyTransforms empties the messages that they drop. Those still get an ID.
+func (p *publisher) applyTransforms(ctx context.Context, topic *pubsubpb.Topic, messages []message.Message) error {
+	if len(topic.GetMessageTransforms()) == 0 {
+		return nil
+	}
+	cached, _ := p.chains.Load(topic.GetName())
+	compiled, _ := cached.(*topicChain)
+	if compiled == nil || compiled.topic != topic {
+		chain, err := transform.Compile(topic.GetMessageTransforms())
+		if err != nil {
+			return status.Error(codes.FailedPrecondition, err.Error())
+		}
+		compiled = &topicChain{topic, chain}
+		p.chains.Store(topic.GetName(), compiled)
+	}
+	for i, size := 0, 0; i < len(messages) && compiled.chain != nil; i++ {
+		m := &messages[i]
+		m.ID, m.PublishTime = "", time.Time{} // whatever the publisher supplied means nothing
+		switch keep, err := compiled.chain.Apply(m); {
+		case ctx.Err() != nil:
+			return status.FromContextError(ctx.Err()).Err()
+		case errors.Is(err, transform.ErrBusy):
+			return status.Error(codes.Unavailable, err.Error())
+		case err != nil:
+			return invalid("messages[%d]: %v", i, err)
+		case !keep:
+			*m = message.Message{}
+		}
+		if size += m.Size(); size > maxRequestBytes {
+			return invalid("the topic's transforms make the request larger than %d bytes; send fewer messages", maxRequestBytes)
+		}
+	}
+	return nil
+}
+
 // enforceSchema refuses messages that fit no revision that the topic accepts,
 // and marks the others with the one they fit.
 func (p *publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []message.Message) error {
@@ -51,6 +98,9 @@ func (p *publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []
 		return status.Error(codes.FailedPrecondition, "the topic's schema was deleted; update its schema_settings")
 	}
 	for i := range messages {
+		if messages[i].Size() == 0 { // a transform dropped it
+			continue
+		}
 		if err := history.Mark(&messages[i], settings.GetEncoding()); err != nil {
 			return invalid("messages[%d] does not match schema %s: %v", i, settings.GetSchema(), err)
 		}

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -38,9 +36,6 @@ func generatedName(kind resource.Kind, parent string) string {
 
 // admit checks a normalized subscription against what this process can deliver.
 func (s *subscriber) admit(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
-	if settings.GetFilter() != "" || len(settings.GetMessageTransforms()) > 0 {
-		return status.Error(codes.Unimplemented, "filter and message_transforms are not supported")
-	}
 	if s.Deliveries == nil || !config.HasDestination(settings) {
 		return nil
 	}

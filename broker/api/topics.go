@@ -2,10 +2,9 @@ package api
 
 import (
 	"context"
+	"sync"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/sidepost/sidepost/config"
@@ -16,17 +15,11 @@ import (
 type publisher struct {
 	pubsubpb.UnimplementedPublisherServer
 	Options
-}
-
-func normalizeTopic(t *pubsubpb.Topic) error {
-	if len(t.GetMessageTransforms()) > 0 {
-		return status.Error(codes.Unimplemented, "message_transforms are not supported")
-	}
-	return asInvalid(config.NormalizeTopic(t))
+	chains sync.Map // topic name to *topicChain
 }
 
 func (p *publisher) CreateTopic(_ context.Context, t *pubsubpb.Topic) (*pubsubpb.Topic, error) {
-	if err := normalizeTopic(t); err != nil {
+	if err := asInvalid(config.NormalizeTopic(t)); err != nil {
 		return nil, err
 	}
 	return t, p.Broker.CreateTopic(t)
@@ -52,7 +45,7 @@ func (p *publisher) UpdateTopic(_ context.Context, req *pubsubpb.UpdateTopicRequ
 		if err := applyMask(t, req.GetTopic(), req.GetUpdateMask(), "name", "state", "satisfies_pzs"); err != nil {
 			return err
 		}
-		return normalizeTopic(t)
+		return asInvalid(config.NormalizeTopic(t))
 	})
 }
 
@@ -60,6 +53,7 @@ func (p *publisher) DeleteTopic(_ context.Context, req *pubsubpb.DeleteTopicRequ
 	if err := checkName(resource.Topic, req.GetTopic()); err != nil {
 		return nil, err
 	}
+	p.chains.Delete(req.GetTopic())
 	return &emptypb.Empty{}, p.Broker.DeleteTopic(req.GetTopic())
 }
 
@@ -78,6 +72,6 @@ func (p *publisher) ListTopicSubscriptions(_ context.Context, req *pubsubpb.List
 			names = append(names, s.Settings().GetName())
 		}
 	}
-	names, next, err := page(req, "projects/", names, func(name string) string { return name })
+	names, next, err := pageOfNames(req, names)
 	return &pubsubpb.ListTopicSubscriptionsResponse{Subscriptions: names, NextPageToken: next}, err
 }

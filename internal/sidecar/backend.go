@@ -7,6 +7,7 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
+	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/schema"
@@ -29,9 +30,10 @@ type backend interface {
 // A target is a subscription with a destination.
 type target struct {
 	config.Subscription
-	schemas schema.Topic
-	// instance changes if the subscription is deleted and made again.
-	instance uint64
+	schemas    schema.Topic
+	generation broker.Generation
+	// filtered says that the broker applies the subscription's filter.
+	filtered bool
 	// open returns its source, for a sink of the given shape, and what closes that.
 	open func(proxy.Shape) (proxy.Source, func() error)
 }

@@ -70,7 +70,7 @@ func (e *embeddedBackend) targets() []target {
 			continue
 		}
 		targets = append(targets, target{
-			Subscription: sub, instance: s.ID(),
+			Subscription: sub, generation: s.Generation(), filtered: true,
 			schemas: e.schemasOf(func() *pubsubpb.SchemaSettings { return s.Topic().GetSchemaSettings() }),
 			open: func(shape proxy.Shape) (proxy.Source, func() error) {
 				perKey := cmp.Or(shape.Batch.Messages, math.MaxInt)
@@ -88,9 +88,6 @@ func (e *embeddedBackend) declare() error {
 	for _, want := range e.cfg.Subscriptions {
 		if s, err := e.broker.Subscription(want.GetName()); err == nil {
 			faults = append(faults, checkImmutable(s, want.Subscription))
-		}
-		if want.GetFilter() != "" || len(want.GetMessageTransforms()) > 0 {
-			faults = append(faults, errors.New("filters and transforms are not supported"))
 		}
 	}
 	if err := errors.Join(faults...); err != nil {

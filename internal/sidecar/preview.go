@@ -13,7 +13,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/filter"
 	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -23,6 +25,9 @@ type Preview struct {
 	dest     *destination
 	history  schema.History // nil unless the settings give the topic a schema
 	encoding pubsubpb.Encoding
+
+	onTopic, onSubscription *transform.Chain
+	filter                  *filter.Filter
 }
 
 // OpenPreview fails if the destination's settings, or a local table, cannot be used.
@@ -35,6 +40,13 @@ func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscriptio
 	p := &Preview{encoding: topic.GetSchemaSettings().GetEncoding()}
 	if declared := declaredSchema(cfg, topic); declared != nil {
 		p.history = schema.History{schema.Keep(withRevisionID(declared))}
+	}
+	var topicErr, filterErr error
+	p.onTopic, topicErr = transform.Compile(topic.GetMessageTransforms())
+	p.filter, filterErr = filter.Parse(sub.GetFilter())
+	p.onSubscription, err = transform.Compile(sub.GetMessageTransforms())
+	if err := errors.Join(topicErr, filterErr, err); err != nil {
+		return nil, err
 	}
 	d := &destinations{cfg: cfg, signer: signer, log: slog.New(slog.DiscardHandler)}
 	if p.dest, err = d.open(sub, fixedSchemas(topic, p.history)); err != nil {
@@ -50,10 +62,19 @@ func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscriptio
 
 // Show returns the request, row or record that m would become, or why it would not.
 func (p *Preview) Show(ctx context.Context, m message.Message) (string, error) {
+	if keep, err := p.onTopic.Apply(&m); !keep || err != nil {
+		return "Dropped by the topic's transforms.", err
+	}
 	if p.history != nil {
 		if err := p.history.Mark(&m, p.encoding); err != nil {
 			return "", fmt.Errorf("does not match the topic's schema: %w", err)
 		}
+	}
+	if !p.filter.Match(m.Attributes) {
+		return "Dropped by the filter.", nil
+	}
+	if keep, err := p.onSubscription.Apply(&m); !keep || err != nil {
+		return "Dropped by the subscription's transforms.", err
 	}
 	return p.dest.preview(ctx, &m)
 }

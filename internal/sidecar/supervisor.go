@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -16,7 +17,9 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/internal/filter"
 	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/proxy"
 )
 
@@ -45,8 +48,8 @@ type loop struct {
 	done   chan struct{}
 }
 
-// errDeleted stops a loop without waiting for its requests: there is nothing left to ack.
-var errDeleted = errors.New("subscription deleted")
+// errObsolete stops a loop without waiting for its requests: there is nothing left to ack.
+var errObsolete = errors.New("the backlog was replaced")
 
 func newSupervisor(b backend, d *destinations, cfg *config.Config, log *slog.Logger) *supervisor {
 	s := &supervisor{backend: b, destinations: d, cfg: cfg, log: log, drained: make(chan struct{}), loops: map[string]*loop{}}
@@ -183,9 +186,10 @@ func (s *supervisor) reconcile() {
 
 // sameDelivery reports whether a loop for a would also do for b.
 func sameDelivery(a, b target) bool {
-	return a.instance == b.instance &&
+	return a.generation == b.generation &&
 		config.SameDestination(a.Subscription.Subscription, b.Subscription.Subscription) &&
 		a.GetAckDeadlineSeconds() == b.GetAckDeadlineSeconds() &&
+		slices.EqualFunc(a.GetMessageTransforms(), b.GetMessageTransforms(), func(a, b *pubsubpb.MessageTransform) bool { return proto.Equal(a, b) }) &&
 		proto.Equal(a.GetRetryPolicy(), b.GetRetryPolicy()) &&
 		proto.Equal(a.GetDeadLetterPolicy(), b.GetDeadLetterPolicy())
 }
@@ -196,35 +200,40 @@ func (s *supervisor) replace(previous *loop, t target) *loop {
 	ctx, stop := context.WithCancelCause(s.draining)
 	l := &loop{target: t, stop: stop, done: make(chan struct{})}
 	var dest *destination
-	if dest, l.err = s.destinations.open(t.Subscription, t.schemas); l.err != nil {
+	opts, err := s.proxyOptions(t)
+	if err == nil {
+		dest, err = s.destinations.open(t.Subscription, t.schemas)
+	}
+	if l.err = err; err != nil {
 		s.log.Error("cannot deliver the subscription", "subscription", t.GetName(), "error", l.err)
 	}
 	s.tasks.Go(func() {
 		defer close(l.done)
 		if previous != nil {
 			var cause error
-			if previous.target.instance != t.instance {
-				cause = errDeleted
+			if previous.target.generation != t.generation {
+				cause = errObsolete
 			}
 			previous.stop(cause)
 			<-previous.done
 		}
 		if l.err == nil {
-			s.run(ctx, l, dest)
+			s.run(ctx, l, dest, opts)
 		}
 	})
 	return l
 }
 
 // run delivers until ctx ends, then drains.
-func (s *supervisor) run(ctx context.Context, l *loop, dest *destination) {
+func (s *supervisor) run(ctx context.Context, l *loop, dest *destination, opts proxy.Options) {
+	opts.Ready, opts.Check = dest.ready, dest.check
 	source, closeSource := l.target.open(dest.Shape())
-	p := proxy.Start(source, dest.Sink, s.proxyOptions(l.target.Subscription, dest))
+	p := proxy.Start(source, dest.Sink, opts)
 	l.proxy.Store(p)
 	<-ctx.Done()
 
 	timeout := s.cfg.DrainTimeout
-	if errors.Is(context.Cause(ctx), errDeleted) {
+	if errors.Is(context.Cause(ctx), errObsolete) {
 		timeout = 0
 	}
 	deadline, cancel := context.WithTimeout(context.Background(), timeout)
@@ -235,9 +244,9 @@ func (s *supervisor) run(ctx context.Context, l *loop, dest *destination) {
 	}
 }
 
-func (s *supervisor) proxyOptions(sub config.Subscription, dest *destination) proxy.Options {
+func (s *supervisor) proxyOptions(sub target) (opts proxy.Options, err error) {
 	d := sub.Delivery
-	opts := proxy.Options{
+	opts = proxy.Options{
 		Subscription:    sub.GetName(),
 		Outstanding:     proxy.Limits{Messages: d.MaxOutstandingMessages, Bytes: int(d.MaxOutstandingBytes)},
 		MaxExtension:    d.MaxExtension,
@@ -246,13 +255,14 @@ func (s *supervisor) proxyOptions(sub config.Subscription, dest *destination) pr
 		Retry:           backoff.FromRetryPolicy(sub.GetRetryPolicy()),
 		DeadLetterTopic: sub.GetDeadLetterPolicy().GetDeadLetterTopic(),
 		MaxAttempts:     int(sub.GetDeadLetterPolicy().GetMaxDeliveryAttempts()),
-		Ready:           dest.ready,
-		Check:           dest.check,
 		Log:             s.log,
 		LogIDs:          s.cfg.LogMessageIDs,
 	}
 	if sub.GetPushConfig().GetPushEndpoint() != "" {
 		opts.RateLimit = d.PushRateLimit
 	}
-	return opts
+	if opts.Transforms, err = transform.Compile(sub.GetMessageTransforms()); err == nil && !sub.filtered {
+		opts.Filter, err = filter.Parse(sub.GetFilter())
+	}
+	return opts, err
 }

@@ -1,0 +1,73 @@
+package broker
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/message"
+)
+
+// passes decodes r into m, and acks it if it does not match the filter.
+func (p *pass) passes(r seglog.Record, m *message.Message) bool {
+	if p.err = p.decoder.Decode(r.Body, m); p.err != nil {
+		return false
+	}
+	if !p.filter.Match(m.Attributes) {
+		p.remove(r.Seq)
+		p.filtered++
+		return false
+	}
+	return true
+}
+
+// sievePasses bounds what one subscription filters ahead between two checkpoints.
+const sievePasses = 8
+
+// sieve filters the messages that no reader has reached, so that those which a
+// subscription does not want neither count as its backlog nor hold the disk.
+func (b *Broker) sieve() {
+	for _, t := range b.topicsWithLogs() {
+		for _, s := range t.subscriptions() {
+			for i := 0; s.filter != nil && s.sieve(); i++ {
+				if i == sievePasses {
+					signal(b.dirty)
+					break
+				}
+			}
+		}
+	}
+}
+
+func (b *Broker) topicsWithLogs() []*topic {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	return slices.Collect(maps.Values(b.logs))
+}
+
+// sieve takes the lock for one pass, and reports whether there is more to do.
+func (s *Subscription) sieve() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.usable() != nil {
+		return false
+	}
+	p := pass{
+		room: Unlimited, budget: passBytes, backlog: &s.backlog, filter: s.filter,
+		reader: s.topic.log.Reader(), cutoff: time.Now().Add(-s.retention()),
+	}
+	defer p.reader.Close()
+	p.reach(s.topic.log.End())
+	var m message.Message
+	for seq := p.next(max(p.sieved, p.cursor)); seq < p.horizon && p.open(); seq = p.next(seq + 1) {
+		if r, ok := p.read(seq, math.MaxInt32); ok {
+			p.passes(r, &m)
+		}
+		if p.err == nil { // else a lease reports it
+			p.sieved = seq + 1
+		}
+	}
+	return p.budget <= 0
+}

@@ -1,0 +1,93 @@
+package broker_test
+
+import (
+	"testing"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/sidepost/sidepost/broker"
+)
+
+const snapshot = "projects/p/snapshots/before"
+
+func TestSeekReplaysOnlyWhatIsRetained(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		start := time.Now()
+		plain, retaining := r.subscribe("plain", &settings{}), r.subscribe("retaining", &settings{RetainAckedMessages: true})
+		r.publish("a b")
+		plain.ack(plain.expect("a b")[0])
+		retaining.ack(retaining.expect("a b")...)
+		late := r.subscribe("late", &settings{RetainAckedMessages: true})
+		for c, want := range map[client]string{plain: "b", retaining: "a b", late: ""} {
+			r.must(c.sub().SeekToTime(start))
+			c.expect(want)
+		}
+
+		_, err := r.b.UpdateTopic(topic, func(t *pubsubpb.Topic) error {
+			t.MessageRetentionDuration = durationpb.New(day)
+			return nil
+		})
+		r.must(err)
+		r.must(late.sub().SeekToTime(start))
+		r.crash()
+		late.expect("a b")
+
+		r.must(late.sub().SeekToTime(time.Now().Add(day)))
+		r.publish("c")
+		late.expect("c")
+	})
+}
+
+func TestSnapshotOutlivesAcksItsSourceAndARestart(t *testing.T) {
+	scenario(t, broker.Options{SegmentBytes: 1}, func(r *rig) {
+		source := r.subscribe("source", &settings{})
+		r.publish("a")
+		r.publish("b")
+		got := source.expect("a b")
+		source.ack(got[0])
+		_, err := r.b.CreateSnapshot(&pubsubpb.Snapshot{Name: snapshot}, source.sub())
+		r.must(err)
+		r.must(r.b.DeleteSubscription(source.name))
+		r.publish("c")
+		pass(time.Minute)
+		r.crash()
+
+		other := r.subscribe("other", &settings{})
+		r.must(other.sub().SeekToSnapshot(snapshot))
+		other.ack(other.expect("b c")...)
+		r.wantCode(r.subscribe("elsewhere", &settings{Topic: deadTopic}).sub().SeekToSnapshot(snapshot), codes.FailedPrecondition)
+
+		r.restartAfter(7 * day)
+		pass(time.Minute)
+		r.wantCode(other.sub().SeekToSnapshot(snapshot), codes.NotFound)
+		equal(r, "log bytes", r.logBytes(), 0)
+	})
+}
+
+func TestDetachDropsTheBacklogForGood(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{})
+		r.publish("a")
+		r.must(c.sub().Detach())
+		r.restart()
+		pass(time.Minute)
+		_, err := c.sub().OpenStream(broker.Unlimited, deadline)
+		r.wantCode(err, codes.FailedPrecondition)
+		r.wantCode(c.sub().SeekToTime(time.Now()), codes.FailedPrecondition)
+		equal(r, "log bytes", r.logBytes(), 0)
+	})
+}
+
+func TestFilterAcksWithoutAReader(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{Filter: "attributes:wanted"})
+		r.publish("a b")
+		pass(time.Minute)
+		c.wantBacklog(0)
+		equal(r, "filtered", c.sub().Stats().Filtered, 2)
+		equal(r, "log bytes", r.logBytes(), 0)
+	})
+}

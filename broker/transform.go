@@ -1,0 +1,98 @@
+package broker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/internal/transform"
+	"github.com/sidepost/sidepost/message"
+)
+
+// transformSlice bounds the time spent transforming for one response.
+const transformSlice = 100 * time.Millisecond
+
+// A raw is a leased message that is yet to be transformed.
+type raw struct {
+	id      ackID
+	record  seglog.Record
+	key     string
+	attempt int
+
+	done bool // else it goes back as it is
+	keep bool
+	err  error
+}
+
+// nextTransformed is Next for a subscription with transforms. They run without
+// the lock, on copies, and the client sees only what comes out of them.
+func (st *Stream) nextTransformed(ctx context.Context, most int, chain *transform.Chain) ([]byte, error) {
+	for {
+		var leased []raw
+		err := st.lease(ctx, most, func(id ackID, r seglog.Record, t Ticket, attempt int, _ Room) {
+			r.Body = bytes.Clone(r.Body)
+			leased = append(leased, raw{id: id, record: r, key: t.Key, attempt: attempt})
+		})
+		if err != nil {
+			return nil, err
+		}
+		applyChain(chain, leased)
+		if response := st.settleTransformed(leased); response != nil {
+			return response, nil
+		}
+		if !leased[0].done { // transforms are busy
+			if err := backoff.Reconnect.Wait(ctx, 1); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+func applyChain(chain *transform.Chain, leased []raw) {
+	var decoder message.Decoder
+	size, start := 0, time.Now()
+	for i := 0; i < len(leased) && size < responseBytes && time.Since(start) < transformSlice; i++ {
+		r := &leased[i]
+		var m message.Message
+		if r.err = decoder.Decode(r.record.Body, &m); r.err == nil {
+			m.ID, m.PublishTime = strconv.FormatUint(r.record.Seq, 10), r.record.Time
+			r.keep, r.err = chain.Apply(&m)
+		}
+		if errors.Is(r.err, transform.ErrBusy) {
+			return
+		}
+		r.done, r.record.Body = true, m.AppendContent(nil)
+		size += len(r.record.Body)
+	}
+}
+
+// settleTransformed takes the lock. It acks what the transforms dropped, nacks
+// what they failed on, and encodes the rest.
+func (st *Stream) settleTransformed(leased []raw) (response []byte) {
+	s := st.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.settled()
+	now, failedKeys := time.Now(), map[string]bool{}
+	for _, r := range leased {
+		switch l := s.pulls.leases[r.id.seq]; {
+		case l.delivery != r.id.delivery || l.stream == nil: // no longer ours
+		case !r.done || failedKeys[r.key]:
+			s.takeBack(r.id.seq)
+		case r.err != nil:
+			s.nack([]uint64{r.id.seq}, deadletter.Cause{Reason: r.err.Error(), Transform: true}, now)
+			failedKeys[r.key] = r.key != ""
+		case !r.keep:
+			s.ack(r.id.seq, l, false)
+			s.backlog.filtered++
+		default:
+			response = appendReceived(response, r.id, r.record, r.attempt)
+		}
+	}
+	return response
+}

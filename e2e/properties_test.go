@@ -1,0 +1,153 @@
+package e2e
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/fieldmaskpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/sidepost/sidepost/internal/deadletter"
+)
+
+func tagged(text, tag string) *pubsub.Message {
+	return &pubsub.Message{Data: []byte(text), Attributes: map[string]string{"t": tag}}
+}
+
+// pullTexts pulls exactly the given texts, and returns their ack IDs.
+func (c *client) pullTexts(texts ...string) (ackIDs []string) {
+	c.t.Helper()
+	var got []string
+	for _, m := range c.pull(subscription, len(texts)) {
+		got, ackIDs = append(got, string(m.GetMessage().GetData())), append(ackIDs, m.GetAckId())
+	}
+	if !slices.Equal(got, texts) {
+		c.t.Fatalf("pulled %q, want %q", got, texts)
+	}
+	return ackIDs
+}
+
+func (c *client) seekTo(t time.Time) {
+	c.t.Helper()
+	_, err := c.SubscriptionAdminClient.Seek(c.ctx, &pubsubpb.SeekRequest{Subscription: subscription, Target: &pubsubpb.SeekRequest_Time{Time: timestamppb.New(t)}})
+	must(c.t, err)
+}
+
+const onlyTagA = `SIDEPOST_MESSAGE_FILTER=attributes.t = "a"`
+
+func TestFilterAndAnUpdatedRetryPolicy(t *testing.T) {
+	t.Parallel()
+	c := start(t, onlyTagA).client()
+	c.publishMessages(tagged("a", "a"), tagged("b", "b"))
+	ackIDs := c.pullTexts("a")
+	const delay = 3 * time.Second
+	_, err := c.SubscriptionAdminClient.UpdateSubscription(c.ctx, &pubsubpb.UpdateSubscriptionRequest{
+		Subscription: &pubsubpb.Subscription{Name: subscription, RetryPolicy: &pubsubpb.RetryPolicy{MinimumBackoff: durationpb.New(delay)}},
+		UpdateMask:   &fieldmaskpb.FieldMask{Paths: []string{"retry_policy"}},
+	})
+	must(t, err)
+	nacked := time.Now()
+	must(t, c.SubscriptionAdminClient.ModifyAckDeadline(c.ctx, &pubsubpb.ModifyAckDeadlineRequest{Subscription: subscription, AckIds: ackIDs}))
+	if c.pullTexts("a"); time.Since(nacked) < delay {
+		t.Errorf("it came back after %v", time.Since(nacked))
+	}
+}
+
+func TestSeekReplaysRetainedAcks(t *testing.T) {
+	t.Parallel()
+	c := start(t, "SIDEPOST_RETAIN_ACKED_MESSAGES=true").client()
+	c.publish("a", "b", "c")
+	must(t, c.SubscriptionAdminClient.Acknowledge(c.ctx, &pubsubpb.AcknowledgeRequest{Subscription: subscription, AckIds: c.pullTexts("a", "b", "c")}))
+	c.wantEmpty(subscription)
+	c.seekTo(time.Now().Add(-time.Hour))
+	c.pullTexts("a", "b", "c")
+}
+
+func TestSeekAndDetachOnPush(t *testing.T) {
+	t.Parallel()
+	app := serve(t, accept)
+	p := start(t, app.variable(), "SIDEPOST_RETAIN_ACKED_MESSAGES=true")
+	c := p.client()
+	c.publish("a")
+	app.await(1)
+	c.seekTo(time.Now().Add(-time.Hour))
+	app.await(2)
+	_, err := c.TopicAdminClient.DetachSubscription(c.ctx, &pubsubpb.DetachSubscriptionRequest{Subscription: subscription})
+	must(t, err)
+	c.publish("b")
+	p.stop()
+	app.wantExactly("a", "a")
+}
+
+// transformsFile is in the form that gcloud reads.
+func transformsFile(t *testing.T) string {
+	return "SIDEPOST_MESSAGE_TRANSFORMS_FILE=" + writeFile(t, "transforms.yaml", `
+- javascriptUdf:
+    functionName: shout
+    code: |
+      function shout(message) {
+        if (message.data === "drop") return null;
+        if (message.data === "throw") throw new Error("no good");
+        return {data: message.data.toUpperCase()};
+      }
+`)
+}
+
+func (c *client) wantTransformDeadLetter() {
+	c.t.Helper()
+	letter := c.pull(deadSubscription, 1)[0].GetMessage()
+	wantText(c.t, string(letter.GetData())+" "+letter.GetAttributes()[deadletter.TransformError], "throw ", "no good")
+}
+
+func TestFilterAndTransformsOnPush(t *testing.T) {
+	t.Parallel()
+	onBothSources(t, func(t *testing.T, start starter) {
+		app := serve(t, accept)
+		_, c := start(app.variable(), onlyTagA, transformsFile(t), withDeadLetters)
+		c.publishMessages(tagged("drop", "a"), tagged("throw", "a"), tagged("other", "b"), tagged("hi", "a"))
+		c.wantTransformDeadLetter()
+		app.wantExactly("HI")
+	})
+}
+
+func TestFailingTransformBlocksItsKeyOnPull(t *testing.T) {
+	t.Parallel()
+	c := start(t, transformsFile(t), withDeadLetters, "SIDEPOST_ENABLE_MESSAGE_ORDERING=true").client()
+	var messages []*pubsub.Message
+	for _, text := range []string{"drop", "throw", "hi"} {
+		messages = append(messages, &pubsub.Message{Data: []byte(text), OrderingKey: "k"})
+	}
+	c.publishMessages(messages...)
+	c.wantEmpty(subscription)
+	c.pullTexts("HI")
+	c.wantTransformDeadLetter()
+}
+
+func TestTopicTransformThatRunsAwayFailsItsPublishAlone(t *testing.T) {
+	t.Parallel()
+	c := start(t, "SIDEPOST_CONFIG="+writeFile(t, "sidepost.yaml", `
+subscriptions: [{name: events-sub, topic: events}]
+topics:
+- name: events
+  messageTransforms:
+  - javascriptUdf:
+      functionName: f
+      code: |
+        function f(m) {
+          if (m.data === "loop") for (;;);
+          if (m.data === "recurse") return f(m) + 1;
+          if (m.data === "allocate") for (const a = [];;) a.push(new Array(1e5).fill(0));
+          return m.data === "drop" ? null : {data: m.data + "!"};
+        }
+`)).client()
+	for _, text := range []string{"loop", "recurse", "allocate"} {
+		wantStatus(t, c.tryPublish(text), codes.InvalidArgument)
+	}
+	c.publish("drop", "hi")
+	c.pullTexts("hi!")
+}
