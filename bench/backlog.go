@@ -52,7 +52,7 @@ func newBacklog(l *ledger) (*backlog, error) {
 	const idHead = "17000000"
 	message := &pubsubpb.PubsubMessage{
 		Data:        l.order,
-		Attributes:  map[string]string{"region": "europe", "type": "order.created"},
+		Attributes:  orderAttributes,
 		MessageId:   idHead + zero,
 		PublishTime: timestamppb.New(time.Now().Truncate(time.Millisecond)),
 	}

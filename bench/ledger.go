@@ -14,6 +14,8 @@ type ledger struct {
 	duplicates atomic.Int64
 	// verdict gets nil once all are acked, or else the first violation.
 	verdict chan error
+	// onFirst, if set, is called when the first message is consumed.
+	onFirst func()
 }
 
 func newLedger(o order, count int) *ledger {
@@ -24,12 +26,28 @@ func newLedger(o order, count int) *ledger {
 
 func (l *ledger) arrive(payload []byte) { l.record(l.order.numberOf(payload)) }
 
-// record notes that message n has arrived, and whether it was intact.
-func (l *ledger) record(n int, intact bool) {
+// record notes that message n has arrived, and whether it was intact. It reports
+// whether the message is new.
+func (l *ledger) record(n int, intact bool) bool {
 	if !intact || n >= len(l.arrived) {
 		l.end(errors.New("the destination got a payload that was never published"))
-	} else if l.arrived[n].Swap(true) {
+		return false
+	}
+	repeated := l.arrived[n].Swap(true)
+	if repeated {
 		l.duplicates.Add(1)
+	}
+	return !repeated
+}
+
+// consume notes a delivery that is acked at once. It has one caller at a time.
+func (l *ledger) consume(payload []byte) {
+	if l.onFirst != nil {
+		l.onFirst()
+		l.onFirst = nil
+	}
+	if n, intact := l.order.numberOf(payload); l.record(n, intact) {
+		l.ack(n)
 	}
 }
 

@@ -1,8 +1,11 @@
 // Command bench compares Sidepost with its peers at draining a backlog from a
-// neutral Pub/Sub server into a destination that does almost nothing.
+// neutral Pub/Sub server into a destination that does almost nothing, and as a
+// broker: publish and drain, idle cost, and a crash with a long backlog.
 //
 //	go run ./bench [-run push] [-count 200000] [-bento PATH]
+//	go run ./bench -run backlog [-backlog 10000000]
 //
+// Brokers keep their data under TMPDIR, which should be on a real disk.
 // The program under test has one core and the harness another, so it needs
 // Linux and two idle cores. Machines differ: only the ratios of one run compare.
 package main
@@ -21,20 +24,24 @@ import (
 )
 
 type options struct {
-	scenarios, programs regexp.Regexp
-	size, count, runs   int
-	bento               string
+	scenarios, programs  regexp.Regexp
+	size, count, runs    int
+	backlog, backlogSize int
+	bento, emulator      string
 }
 
 func main() {
 	var o options
 	everything := regexp.MustCompile("")
-	flag.TextVar(&o.scenarios, "run", everything, "run only the scenarios that match `regexp`")
-	flag.TextVar(&o.programs, "programs", everything, "measure only the programs that match `regexp`: sidepost, forwarder, bento")
+	flag.TextVar(&o.scenarios, "run", everything, "run only the scenarios that match `regexp`: push, bigquery, storage-text, storage-avro, broker, idle, and, only if asked for, backlog")
+	flag.TextVar(&o.programs, "programs", everything, "measure only the programs that match `regexp`: sidepost, forwarder, bento, jetstream, emulator")
 	flag.IntVar(&o.size, "size", 1024, "`bytes` in a message's payload")
 	flag.IntVar(&o.count, "count", 200_000, "`messages` in the backlog")
 	flag.IntVar(&o.runs, "runs", 3, "`times` to run each program; the median is reported")
 	flag.StringVar(&o.bento, "bento", "", "`path` of a Bento binary to measure as a peer")
+	flag.StringVar(&o.emulator, "emulator", installedEmulator(), "`path` of Google's cloud-pubsub-emulator script to measure as a peer")
+	flag.IntVar(&o.backlog, "backlog", 10_000_000, "`messages` to publish in the backlog scenario")
+	flag.IntVar(&o.backlogSize, "backlog-size", 1024, "`bytes` in a payload of the backlog scenario")
 	flag.Parse()
 	log.SetFlags(0)
 	if err := run(&o); err != nil {
@@ -43,19 +50,19 @@ func main() {
 }
 
 func run(o *options) error {
-	if o.count < 1 || o.count > maxCount || o.runs < 1 {
-		return fmt.Errorf("-count must be from 1 to %d, and -runs at least 1", maxCount)
+	if min(o.count, o.backlog) < 1 || max(o.count, o.backlog) > maxCount || o.runs < 1 {
+		return fmt.Errorf("-count and -backlog must be from 1 to %d, and -runs at least 1", maxCount)
 	}
 	payload, err := newOrder(o.size)
 	if err != nil {
-		return err
+		return fmt.Errorf("-size: %w", err)
 	}
-	chosen := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !o.scenarios.MatchString(s.name) })
+	chosen := chooseBenchmarks(o)
 	if len(chosen) == 0 {
 		return errors.New("-run matches no scenario")
 	}
-	for _, s := range chosen {
-		if s.file > 0 && o.count%s.file != 0 {
+	for _, s := range scenarios {
+		if o.scenarios.MatchString(s.name) && s.file > 0 && o.count%s.file != 0 {
 			return fmt.Errorf("for %s, -count must be a multiple of %d, or the last file waits for its time limit", s.name, s.file)
 		}
 	}
@@ -67,7 +74,7 @@ func run(o *options) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	prepared, err := preparePrograms(ctx, o, dir)
+	prepared, err := preparePrograms(ctx, o, chosen, dir)
 	if err != nil {
 		return err
 	}
@@ -76,27 +83,72 @@ func run(o *options) error {
 		return err
 	}
 
-	for _, s := range chosen {
-		programs := slices.DeleteFunc(slices.Clone(prepared), func(p program) bool { return s.sidepostOnly && p.isPeer() })
+	s := session{o, payload, cores, dir}
+	for _, b := range chosen {
+		programs := slices.DeleteFunc(slices.Clone(prepared), func(p program) bool { return !b.measures(p) })
 		if len(programs) == 0 {
 			continue
 		}
-		results := make([][]result, len(programs))
-		// Programs take turns, so that a slow spell of the machine falls on all.
-		for round := range o.runs {
-			for i, p := range programs {
-				r, err := trial{s, p, payload, o.count, cores, dir}.run(ctx)
-				if err != nil {
-					return fmt.Errorf("%s with %s: %w", s.name, p.name, err)
-				}
-				log.Printf("%s, run %d, %s: %.0f msgs/s, %.2f µs/msg, %.0f MiB", s.name, round+1, p.name, r.rate, r.cpu, r.peak)
-				results[i] = append(results[i], r)
-			}
-		}
-		title := fmt.Sprintf("%s: %d messages of %d bytes, median of %d", s.name, o.count, o.size, o.runs)
-		if err := report(os.Stdout, title, programs, results); err != nil {
-			return err
+		if err := b.run(s, ctx, programs); err != nil {
+			return fmt.Errorf("%s: %w", b.name, err)
 		}
 	}
 	return nil
+}
+
+// session is what every benchmark of one command shares.
+type session struct {
+	*options
+	order order
+	cores cores
+	dir   string
+}
+
+func (s session) title(name string) string {
+	return fmt.Sprintf("%s: %d messages of %d bytes, median of %d", name, s.count, s.size, s.runs)
+}
+
+// benchmark is anything that -run can choose.
+type benchmark struct {
+	name  string
+	peers []string
+	run   func(session, context.Context, []program) error
+}
+
+func (b benchmark) measures(p program) bool { return !p.isPeer() || slices.Contains(b.peers, p.name) }
+
+func chooseBenchmarks(o *options) []benchmark {
+	var all []benchmark
+	for _, sc := range scenarios {
+		b := benchmark{name: sc.name, run: func(s session, ctx context.Context, programs []program) error {
+			return s.compareDelivery(ctx, sc, programs)
+		}}
+		if !sc.sidepostOnly {
+			b.peers = []string{"forwarder", "bento"}
+		}
+		all = append(all, b)
+	}
+	all = append(all,
+		benchmark{"broker", []string{"jetstream", "emulator"}, session.compareBrokers},
+		benchmark{"idle", nil, session.idle})
+	if o.scenarios.String() != "" { // it writes gigabytes, so only on request
+		all = append(all, benchmark{"backlog", nil, session.crashWithBacklog})
+	}
+	return slices.DeleteFunc(all, func(b benchmark) bool { return !o.scenarios.MatchString(b.name) })
+}
+
+func (s session) compareDelivery(ctx context.Context, sc scenario, programs []program) error {
+	results := make([][]result, len(programs))
+	// Programs take turns, so that a slow spell of the machine falls on all.
+	for round := range s.runs {
+		for i, p := range programs {
+			r, err := trial{sc, p, s.order, s.count, s.cores, s.dir}.run(ctx)
+			if err != nil {
+				return fmt.Errorf("%s: %w", p.name, err)
+			}
+			log.Printf("%s, run %d, %s: %.0f msgs/s, %.2f µs/msg, %.0f MiB", sc.name, round+1, p.name, r.rate, r.cpu, r.peak)
+			results[i] = append(results[i], r)
+		}
+	}
+	return report(os.Stdout, s.title(sc.name), programs, results)
 }

@@ -18,6 +18,8 @@ const (
 		`"address":{"street":"1 Example Street","city":"Springfield","zip":"12345"},"note":"%s"}`
 )
 
+var orderAttributes = map[string]string{"region": "europe", "type": "order.created"}
+
 // order is the payload of message 0: JSON with six scalar fields, an array and
 // a nested record. Other messages differ in the id alone.
 type order []byte
@@ -26,7 +28,7 @@ func newOrder(size int) (order, error) {
 	layout := orderHead + strings.Repeat("0", numberWidth) + orderTail
 	least := len(layout) - len("%s")
 	if size < least || size > maxSize {
-		return nil, fmt.Errorf("-size must be from %d to %d", least, maxSize)
+		return nil, fmt.Errorf("the size must be from %d to %d", least, maxSize)
 	}
 	const words = "leave it with a neighbour "
 	note := strings.Repeat(words, size/len(words))[:size-least]

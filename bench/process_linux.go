@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -62,6 +63,14 @@ func (c cores) start(cmd *exec.Cmd) error {
 		return fmt.Errorf("pin the program: %w", err)
 	}
 	return errors.Join(cmd.Start(), unix.SchedSetaffinity(0, &c.harness))
+}
+
+// cpuTime returns the user and system time that a live process has used.
+func cpuTime(pid int) (time.Duration, error) {
+	clock := int32(^pid<<3 | 2) // what clock_getcpuclockid(3) returns
+	var used unix.Timespec
+	err := unix.ClockGettime(clock, &used)
+	return time.Duration(used.Nano()), err
 }
 
 // peakMemory returns a live process's peak resident bytes. The figure that

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/sidepost/sidepost/internal/resource"
 )
@@ -26,22 +27,20 @@ type program struct {
 
 func (p program) isPeer() bool { return p.name != "sidepost" }
 
-// preparePrograms returns the chosen programs, having built the project's own into dir.
-func preparePrograms(ctx context.Context, o *options, dir string) ([]program, error) {
+// preparePrograms returns the chosen programs that the benchmarks need, having built
+// into dir those that have a package.
+func preparePrograms(ctx context.Context, o *options, benchmarks []benchmark, dir string) ([]program, error) {
 	all := []program{
 		{name: "sidepost", pkg: module + "/cmd/sidepost", configure: configureSidepost},
 		{name: "forwarder", pkg: module + "/bench/forwarder", configure: configureForwarder},
-	}
-	if o.bento != "" {
-		path, err := filepath.Abs(o.bento) // a program runs in a folder of its own
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, program{name: "bento", path: path, configure: configureBento})
+		{name: "bento", path: o.bento, configure: configureBento},
+		{name: "jetstream", pkg: "github.com/nats-io/nats-server/v2"},
+		{name: "emulator", path: o.emulator}, // last, as it is left out of the drain table
 	}
 	var chosen []program
 	for _, p := range all {
-		if !o.programs.MatchString(p.name) {
+		needed := slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.measures(p) })
+		if !needed || !o.programs.MatchString(p.name) || p.pkg == "" && p.path == "" {
 			continue
 		}
 		if p.pkg != "" {
@@ -52,10 +51,14 @@ func preparePrograms(ctx context.Context, o *options, dir string) ([]program, er
 				return nil, fmt.Errorf("build %s: %w\n%s", p.name, err, output)
 			}
 		}
+		var err error
+		if p.path, err = filepath.Abs(p.path); err != nil { // a program runs in a folder of its own
+			return nil, err
+		}
 		chosen = append(chosen, p)
 	}
 	if len(chosen) == 0 {
-		return nil, errors.New("-programs matches no program; bento needs -bento")
+		return nil, errors.New("-programs matches no program of these scenarios; bento needs -bento, and the emulator -emulator")
 	}
 	return chosen, nil
 }

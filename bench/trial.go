@@ -19,7 +19,8 @@ const (
 	stallLimit = 90 * time.Second
 )
 
-// trial is one program draining one backlog.
+// trial is one program draining one backlog. Its rate runs from the first
+// stream to the last ack, and its CPU time includes start-up.
 type trial struct {
 	scenario scenario
 	program  program
@@ -30,10 +31,18 @@ type trial struct {
 }
 
 type result struct {
-	rate       float64 // messages per second, from the first stream to the last ack
-	cpu        float64 // microseconds per message, user and system, start-up included
+	rate       float64 // messages per second
+	cpu        float64 // microseconds per message, user and system
 	peak       float64 // MiB resident
 	duplicates int64
+}
+
+func newResult(count int, elapsed, cpu time.Duration, peakBytes int64) result {
+	return result{
+		rate: float64(count) / elapsed.Seconds(),
+		cpu:  float64(cpu.Microseconds()) / float64(count),
+		peak: float64(peakBytes) / (1 << 20),
+	}
 }
 
 func (t trial) run(ctx context.Context) (result, error) {
@@ -100,12 +109,9 @@ func (t trial) measure(cmd *exec.Cmd, b *backlog) (result, error) {
 		return result{}, fmt.Errorf("%w\n%s", err, output)
 	}
 	cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-	return result{
-		rate:       float64(t.count) / elapsed.Seconds(),
-		cpu:        float64(cpu.Microseconds()) / float64(t.count),
-		peak:       float64(peak) / (1 << 20),
-		duplicates: b.ledger.duplicates.Load(),
-	}, nil
+	r := newResult(t.count, elapsed, cpu, peak)
+	r.duplicates = b.ledger.duplicates.Load()
+	return r, nil
 }
 
 func awaitVerdict(l *ledger) error {
