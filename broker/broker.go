@@ -18,6 +18,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"cloud.google.com/go/iam/apiv1/iampb"
 	"go.etcd.io/bbolt"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -54,6 +55,7 @@ type Broker struct {
 	subscriptions map[string]*Subscription
 	snapshots     map[string]*snapshot
 	schemas       map[string]storedSchema
+	policies      map[uint64]*iampb.Policy // by the ID of their resource
 
 	bytes   atomic.Int64 // in all logs
 	dirty   chan struct{}
@@ -79,6 +81,7 @@ func Open(dir string, opts Options) (*Broker, error) {
 		subscriptions: map[string]*Subscription{},
 		schemas:       map[string]storedSchema{},
 		snapshots:     map[string]*snapshot{},
+		policies:      map[uint64]*iampb.Policy{},
 		dirty:         make(chan struct{}, 1),
 		changes:       make(chan struct{}, 1),
 	}

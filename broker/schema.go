@@ -145,7 +145,7 @@ func (b *Broker) DeleteSchema(name string) error {
 	if !ok {
 		return notFound("schema", name)
 	}
-	writes := []write{{schemasBucket, s.id, nil}}
+	writes := []write{{schemasBucket, s.id, nil}, {policiesBucket, s.id, nil}}
 	orphans := map[*topic]*pubsubpb.Topic{}
 	for _, t := range b.topics {
 		if t.settings.Load().GetSchemaSettings().GetSchema() == name {
@@ -156,6 +156,7 @@ func (b *Broker) DeleteSchema(name string) error {
 	}
 	return b.change(func() {
 		delete(b.schemas, name)
+		delete(b.policies, s.id)
 		for t, settings := range orphans {
 			t.settings.Store(settings)
 		}

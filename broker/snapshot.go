@@ -141,6 +141,7 @@ func (b *Broker) deleteSnapshot(name string) error {
 	}
 	return b.change(func() {
 		delete(b.snapshots, name)
+		delete(b.policies, n.id)
 		n.topic.snapshots = slices.DeleteFunc(n.topic.snapshots, func(other *snapshot) bool { return other == n })
-	}, write{snapshotsBucket, n.id, nil})
+	}, write{snapshotsBucket, n.id, nil}, write{policiesBucket, n.id, nil})
 }

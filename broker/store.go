@@ -26,6 +26,7 @@ import (
 //	progress       by subscription: 1 unacked set  2 horizon  3 time idle, s
 //	failures       by subscription: repeated 1 {1 sequence number  2 count  3 due, Unix ms}
 //	snapshots      1 unacked set  2 horizon  3 {1 Snapshot}  4 topic ID
+//	policies       by resource: 1 google.iam.v1.Policy
 //	schemas        repeated 1 Schema, the newest revision first
 //
 // An unacked set is a portable 64-bit Roaring bitmap of sequence numbers;
@@ -37,6 +38,7 @@ const (
 	progressBucket      = "progress"
 	failuresBucket      = "failures"
 	snapshotsBucket     = "snapshots"
+	policiesBucket      = "policies"
 	schemasBucket       = "schemas"
 )
 
@@ -125,6 +127,7 @@ func (b *Broker) load() error {
 		{progressBucket, ofSubscription((*Subscription).loadProgress)},
 		{failuresBucket, ofSubscription((*Subscription).loadFailures)},
 		{snapshotsBucket, b.loadSnapshot},
+		{policiesBucket, b.loadPolicy},
 		{schemasBucket, b.loadSchema},
 	} {
 		err := b.each(step.bucket, func(id uint64, value []byte) error {

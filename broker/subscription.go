@@ -180,10 +180,11 @@ func (b *Broker) DeleteSubscription(name string) error {
 func (b *Broker) deleteSubscription(s *Subscription) error {
 	return b.change(func() {
 		delete(b.subscriptions, s.name)
+		delete(b.policies, s.id)
 		attached := slices.DeleteFunc(slices.Clone(s.topic.subscriptions()), func(other *Subscription) bool { return other == s })
 		s.topic.attached.Store(&attached)
 		s.end(notFound("subscription", s.name))
-	}, write{subscriptionsBucket, s.id, nil}, write{progressBucket, s.id, nil}, write{failuresBucket, s.id, nil})
+	}, write{subscriptionsBucket, s.id, nil}, write{progressBucket, s.id, nil}, write{failuresBucket, s.id, nil}, write{policiesBucket, s.id, nil})
 }
 
 // end takes the lock, and makes every later use of s fail with reason.

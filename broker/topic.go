@@ -167,8 +167,9 @@ func (b *Broker) DeleteTopic(name string) error {
 	}
 	return b.change(func() {
 		delete(b.topics, name)
+		delete(b.policies, t.id)
 		t.settings.Store(remains)
-	}, topicWrite(t.id, remains))
+	}, topicWrite(t.id, remains), write{policiesBucket, t.id, nil})
 }
 
 // Publish stores messages, which the caller has checked, and returns once they

@@ -7,11 +7,15 @@ import (
 	"slices"
 	"time"
 
+	"cloud.google.com/go/iam/apiv1/iampb"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	_ "google.golang.org/grpc/encoding/gzip" // publishers may compress
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
@@ -46,7 +50,7 @@ type Deliveries interface {
 // gRPC itself refuses fails with RESOURCE_EXHAUSTED, which clients retry in vain.
 const maxRequestBytes = 24 << 20
 
-// NewGRPCServer returns a server for the API.
+// NewGRPCServer returns a server for the API over gRPC alone.
 func NewGRPCServer(opts Options) *grpc.Server {
 	server := grpc.NewServer(
 		grpc.ForceServerCodecV2(wire.Codec{}),
@@ -67,7 +71,14 @@ func NewGRPCServer(opts Options) *grpc.Server {
 			return ctx, nil
 		}),
 	)
+	register(server, opts)
+	healthpb.RegisterHealthServer(server, health.NewServer())
+	reflection.Register(server)
+	return server
+}
 
+// register adds the services that gRPC and REST both offer.
+func register(server grpc.ServiceRegistrar, opts Options) {
 	pub := &publisher{Options: opts}
 	server.RegisterService(withRaw(pubsubpb.Publisher_ServiceDesc, "Publish", pub.publish), pub)
 
@@ -75,7 +86,7 @@ func NewGRPCServer(opts Options) *grpc.Server {
 	server.RegisterService(withRaw(pubsubpb.Subscriber_ServiceDesc, "Pull", sub.pull), sub)
 
 	pubsubpb.RegisterSchemaServiceServer(server, &schemas{Options: opts})
-	return server
+	iampb.RegisterIAMPolicyServer(server, &policies{Options: opts})
 }
 
 // withRaw returns a service in which one method takes and gives encoded

@@ -104,11 +104,8 @@ func (s *Sidecar) serveAPI() {
 	}
 	opts := api.Options{Rules: s.cfg.Rules(), Access: s.api.access, Deliveries: s.supervisor, Stopping: s.stopping}
 	s.backend.expose(&opts)
-	server := api.NewGRPCServer(opts)
-	s.api.stop = func(ctx context.Context) {
-		defer context.AfterFunc(ctx, server.Stop)()
-		server.GracefulStop()
-	}
+	server := api.NewServer(opts, s.log)
+	s.api.stop = server.Stop
 	s.serve(s.api, server.Serve)
 }
 

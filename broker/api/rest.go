@@ -1,0 +1,227 @@
+package api
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/genproto/googleapis/rpc/code"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/internal/wire"
+)
+
+// maxBodyBytes is Pub/Sub's limit on the body of a REST request.
+const maxBodyBytes = 10 << 20
+
+// systemParameters are those that Google's clients add to any call, with or without a leading $.
+var systemParameters = []string{"alt", "prettyPrint", "key", "quotaUser", ".xgafv", "xgafv"}
+
+func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json; charset=UTF-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	body, err := rt.call(w, r)
+	if err != nil {
+		writeError(w, status.Convert(err))
+		return
+	}
+	_, _ = w.Write(append(body, '\n')) // the client may have gone
+}
+
+func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if err := rt.access.CheckRequest(r); errors.Is(err, auth.ErrNoToken) {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		return nil, status.Error(codes.Unauthenticated, err.Error())
+	} else if err != nil {
+		return nil, status.Error(codes.PermissionDenied, err.Error())
+	}
+	route, name, err := rt.match(r)
+	if err != nil {
+		return nil, err
+	}
+	// Clients send the semicolon of "json;enum-encoding=int" as it is.
+	query, err := url.ParseQuery(strings.ReplaceAll(r.URL.RawQuery, ";", "%3B"))
+	if err != nil {
+		return nil, invalid("the query string is not percent-encoded correctly")
+	}
+	body, err := readBody(w, r)
+	if err != nil {
+		return nil, err
+	}
+	request, err := route.request(name, query, body)
+	if err != nil {
+		return nil, err
+	}
+	response, err := route.handler(route.service, r.Context(), func(into any) (err error) {
+		if raw, ok := into.(*wire.Raw); ok {
+			*raw, err = proto.Marshal(request)
+		} else {
+			proto.Merge(into.(proto.Message), request)
+		}
+		return err
+	}, nil)
+	if err != nil {
+		return nil, err
+	}
+	if raw, ok := response.(*wire.Raw); ok {
+		decoded := route.output.New().Interface()
+		if err := proto.Unmarshal(*raw, decoded); err != nil {
+			return nil, err
+		}
+		response = decoded
+	}
+	numbers := strings.Contains(query.Get("$alt")+query.Get("alt"), "enum-encoding=int")
+	return protojson.MarshalOptions{UseEnumNumbers: numbers}.Marshal(response.(proto.Message))
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
+	reader := r.Body
+	if r.Header.Get("Content-Encoding") == "gzip" { // Google's Java client compresses
+		if reader, err = gzip.NewReader(http.MaxBytesReader(w, reader, maxBodyBytes)); err != nil {
+			return nil, invalid("read the gzip body: %v", err)
+		}
+	}
+	body, err = io.ReadAll(http.MaxBytesReader(w, reader, maxBodyBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, invalid("the body is over the limit of %d bytes; send fewer or smaller messages", maxBodyBytes)
+	} else if err != nil {
+		return nil, invalid("read the body: %v", err)
+	}
+	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))), nil
+}
+
+// request builds a request from the parts of a call. The path has the last word.
+func (r *route) request(name string, query url.Values, body []byte) (proto.Message, error) {
+	request := r.input.New()
+	if len(body) > 0 && r.bodyField != "" {
+		into := request
+		if r.bodyField != "*" {
+			into = request.Mutable(request.Descriptor().Fields().ByTextName(r.bodyField)).Message()
+		}
+		if r.verb == http.MethodPatch {
+			body = withCamelCaseMask(body)
+		}
+		if err := protojson.Unmarshal(body, into.Interface()); err != nil {
+			return nil, invalid("invalid JSON body for %s: %.300v", into.Descriptor().Name(), err)
+		}
+	}
+	for key, values := range query {
+		if slices.Contains(systemParameters, strings.TrimPrefix(key, "$")) {
+			continue
+		}
+		if !setField(request, key, strings.Join(values, ",")) {
+			return nil, invalid("query parameter %.100q is not a field of %s, or its value does not fit", key, request.Descriptor().Name())
+		}
+	}
+	if !setField(request, r.pathField, name) {
+		return nil, invalid("invalid resource name %.300q", name)
+	}
+	return request.Interface(), nil
+}
+
+// setField sets the field at a dotted path, in either letter case, from text.
+func setField(m protoreflect.Message, path, text string) bool {
+	name, rest, nested := strings.Cut(path, ".")
+	field := m.Descriptor().Fields().ByJSONName(name)
+	if field == nil {
+		field = m.Descriptor().Fields().ByTextName(name)
+	}
+	if field == nil || field.IsList() || field.IsMap() {
+		return false
+	}
+	if nested {
+		return field.Message() != nil && setField(m.Mutable(field).Message(), rest, text)
+	}
+	// Proto JSON takes a string for everything but a boolean and an enum's number.
+	var value any = text
+	if _, err := strconv.Atoi(text); field.Kind() == protoreflect.BoolKind || (field.Enum() != nil && err == nil) {
+		value = json.RawMessage(text)
+	} else if field.Message() != nil && field.Message().FullName() == "google.protobuf.FieldMask" {
+		value = camelCase(text)
+	}
+	object, err := json.Marshal(map[string]any{name: value})
+	parsed := m.New()
+	if err != nil || protojson.Unmarshal(object, parsed.Interface()) != nil {
+		return false
+	}
+	proto.Merge(m.Interface(), parsed.Interface())
+	return true
+}
+
+// withCamelCaseMask respells a body's update mask, since Google takes its paths
+// in either case and protojson does not. A faulty body is left for protojson to explain.
+func withCamelCaseMask(body []byte) []byte {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(body, &fields) != nil {
+		return body
+	}
+	for key, value := range fields {
+		if camelCase(key) == "updateMask" {
+			fields[key] = json.RawMessage(camelCase(string(value)))
+		}
+	}
+	if respelled, err := json.Marshal(fields); err == nil {
+		return respelled
+	}
+	return body
+}
+
+func camelCase(text string) string {
+	words := strings.Split(text, "_")
+	for i, word := range words {
+		if i > 0 && word != "" {
+			words[i] = strings.ToUpper(word[:1]) + word[1:]
+		}
+	}
+	return strings.Join(words, "")
+}
+
+// httpStatuses is the mapping that google.rpc.Code documents. The rest are 500.
+var httpStatuses = map[codes.Code]int{
+	codes.Canceled:           499,
+	codes.InvalidArgument:    http.StatusBadRequest,
+	codes.FailedPrecondition: http.StatusBadRequest,
+	codes.OutOfRange:         http.StatusBadRequest,
+	codes.Unauthenticated:    http.StatusUnauthorized,
+	codes.PermissionDenied:   http.StatusForbidden,
+	codes.NotFound:           http.StatusNotFound,
+	codes.AlreadyExists:      http.StatusConflict,
+	codes.Aborted:            http.StatusConflict,
+	codes.ResourceExhausted:  http.StatusTooManyRequests,
+	codes.Unimplemented:      http.StatusNotImplemented,
+	codes.Unavailable:        http.StatusServiceUnavailable,
+	codes.DeadlineExceeded:   http.StatusGatewayTimeout,
+}
+
+type restError struct {
+	Code    int               `json:"code"`
+	Message string            `json:"message"`
+	Status  string            `json:"status"`
+	Details []json.RawMessage `json:"details,omitempty"`
+}
+
+func writeError(w http.ResponseWriter, s *status.Status) {
+	e := restError{Code: http.StatusInternalServerError, Message: s.Message(), Status: code.Code(s.Code()).String()}
+	if mapped, ok := httpStatuses[s.Code()]; ok {
+		e.Code = mapped
+	}
+	for _, detail := range s.Proto().GetDetails() {
+		if encoded, err := protojson.Marshal(detail); err == nil {
+			e.Details = append(e.Details, encoded)
+		}
+	}
+	w.WriteHeader(e.Code)
+	_ = json.NewEncoder(w).Encode(map[string]restError{"error": e}) // the client may have gone
+}
