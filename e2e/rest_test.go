@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
@@ -182,7 +183,10 @@ func TestNineMegabytesPassAndElevenAreRefusedForGood(t *testing.T) {
 	must(t, err)
 	large := strings.Repeat("x", 9e6)
 	c.publish(large)
-	if got := c.pull(name, 1)[0].GetMessage().GetData(); string(got) != large {
+	// Google's client lifts this limit only on connections that it dials itself.
+	pulled, err := pubsubpb.NewSubscriberClient(c.conn).Pull(c.ctx, &pubsubpb.PullRequest{Subscription: name, MaxMessages: 1}, grpc.MaxCallRecvMsgSize(10e6))
+	must(t, err)
+	if got := pulled.GetReceivedMessages()[0].GetMessage().GetData(); string(got) != large {
 		t.Errorf("got %d bytes, which are not those published", len(got))
 	}
 	_, err = c.TopicAdminClient.Publish(c.ctx, &pubsubpb.PublishRequest{Topic: topic, Messages: []*pubsubpb.PubsubMessage{{Data: make([]byte, 11e6)}}})
