@@ -13,8 +13,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sidepost/sidepost/internal/filter"
 	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/internal/transform"
 )
 
 // Google's defaults and limits.
@@ -28,7 +30,6 @@ const (
 
 	minDeliveryAttempts = 5
 	maxDeliveryAttempts = 100
-	maxFilterBytes      = 256
 	maxLabels           = 64
 	maxLabelLength      = 63
 	maxTransforms       = 5
@@ -130,8 +131,8 @@ func (v *validator) subscription(s *pubsubpb.Subscription) {
 func (v *validator) deliveryFields(s *pubsubpb.Subscription) {
 	v.name("name", resource.Subscription, s.Name)
 	v.destination(s)
-	if len(s.Filter) > maxFilterBytes {
-		v.addf("filter", s.Filter, "must be at most %d bytes, not %d", maxFilterBytes, len(s.Filter))
+	if _, err := filter.Parse(s.Filter); err != nil {
+		v.addf("filter", s.Filter, "%v", err)
 	}
 	v.transforms(s.MessageTransforms)
 	if s.RetryPolicy != nil {
@@ -215,9 +216,9 @@ func (v *validator) transforms(transforms []*pubsubpb.MessageTransform) {
 		return
 	}
 	functions := map[string]bool{}
-	for i, transform := range transforms {
+	for i, t := range transforms {
 		path := "message_transforms[" + strconv.Itoa(i) + "]"
-		switch kind := transform.GetTransform().(type) {
+		switch kind := t.GetTransform().(type) {
 		case *pubsubpb.MessageTransform_JavascriptUdf:
 			name := kind.JavascriptUdf.GetFunctionName()
 			if name == "" || functions[name] {
@@ -226,6 +227,10 @@ func (v *validator) transforms(transforms []*pubsubpb.MessageTransform) {
 			functions[name] = true
 			if size := len(kind.JavascriptUdf.GetCode()); size == 0 || size > maxCodeBytes {
 				v.addf(path+".javascript_udf.code", "", "must be 1 to %d bytes, not %d", maxCodeBytes, size)
+			} else if name != "" {
+				if _, err := transform.Compile(transforms[i : i+1]); err != nil {
+					v.addf(path+".javascript_udf.code", "", "%v", err)
+				}
 			}
 		case *pubsubpb.MessageTransform_Compression:
 			if a := kind.Compression.GetCompressionAlgorithm(); a != pubsubpb.Compression_ZLIB && a != pubsubpb.Compression_ZSTD {

@@ -8,8 +8,8 @@ import (
 	"unicode/utf8"
 )
 
-// MaxBytes is Pub/Sub's limit on the length of a filter.
-const MaxBytes = 256
+// maxBytes is Pub/Sub's limit on the length of a filter.
+const maxBytes = 256
 
 const errorPrefix = "Invalid filter expression: "
 
@@ -21,8 +21,8 @@ func Parse(text string) (*Filter, error) {
 	if text == "" {
 		return nil, nil
 	}
-	if len(text) > MaxBytes {
-		return nil, fmt.Errorf("%smust be at most %d bytes, not %d", errorPrefix, MaxBytes, len(text))
+	if len(text) > maxBytes {
+		return nil, fmt.Errorf("%smust be at most %d bytes, not %d", errorPrefix, maxBytes, len(text))
 	}
 	p := parser{text: text, rest: text}
 	f := p.expression()
