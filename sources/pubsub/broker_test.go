@@ -259,7 +259,7 @@ func (r rig) pump() func(d time.Duration) []proxy.Delivery {
 		for {
 			got, err := r.Receive(r.Context())
 			if err != nil {
-				if !errors.Is(err, ErrClosed) {
+				if !errors.Is(err, ErrClosed) && r.Context().Err() == nil {
 					r.Errorf("Receive: %v", err)
 				}
 				return
