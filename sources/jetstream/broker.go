@@ -1,0 +1,196 @@
+// Package jetstream keeps topics and subscriptions on NATS JetStream, so that
+// many replicas can share them.
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sidepost/sidepost/internal/redact"
+)
+
+const (
+	// ownerTTL is how long a replica's claim lasts unless it is renewed.
+	ownerTTL = 10 * time.Second
+	// startPatience is how long a start waits for servers to come up or elect a leader.
+	startPatience = 30 * time.Second
+	// startAttempt bounds one step of a start: a cluster without a leader may not answer at all.
+	startAttempt = 5 * time.Second
+)
+
+// Options say which servers to use, and how. Only URLs is required.
+type Options struct {
+	URLs                      []string
+	CredentialsFile           string
+	CAFile, CertFile, KeyFile string
+	// Replicas is how many servers keep each stream. Zero leaves an existing
+	// stream as it is, and gives a new one 3 on a cluster and otherwise 1.
+	Replicas int
+	// MaxBytes limits each topic's stream. Zero sets no limit.
+	MaxBytes int64
+	Log      *slog.Logger
+}
+
+// A Broker is a connection to JetStream. Call Declare once, before anything else.
+type Broker struct {
+	conn    *nats.Conn
+	js      js.JetStream
+	log     *slog.Logger
+	opts    Options
+	replies *replies
+
+	catalog          js.KeyValue       // each subscription's stream, and what Revise keeps
+	owners, progress js.KeyValue       // nil unless a subscription is ordered
+	streams          map[string]string // by topic; empty for a topic that only stands for a foreign stream
+	feeds            map[string]*feed  // by subscription
+}
+
+// Connect waits a while for a server, and afterwards reconnects for ever.
+func Connect(ctx context.Context, opts Options) (*Broker, error) {
+	shown := make([]string, len(opts.URLs))
+	for i, raw := range opts.URLs {
+		if _, err := url.Parse(raw); err != nil || strings.Contains(raw, ",") { // the client's error would quote it
+			return nil, fmt.Errorf("NATS URL %d is not valid; percent-encode its user and password", i+1)
+		}
+		shown[i] = redact.URL(raw)
+	}
+	b := &Broker{
+		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), opts: opts,
+		streams: map[string]string{}, feeds: map[string]*feed{},
+	}
+	err := b.persist(ctx, func(context.Context) (err error) {
+		b.conn, err = nats.Connect(strings.Join(opts.URLs, ","), b.connectOptions()...)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w; check SIDEPOST_SOURCE and the SIDEPOST_NATS_ settings", strings.Join(shown, ","), err)
+	}
+	if err = checkVersion(b.conn.ConnectedServerVersion()); err == nil {
+		b.js, err = js.New(b.conn)
+	}
+	if err == nil {
+		b.replies, err = listenForReplies(b.conn)
+	}
+	if err != nil {
+		b.conn.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Broker) connectOptions() []nats.Option {
+	options := []nats.Option{
+		nats.Name("sidepost"),
+		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectWait(500 * time.Millisecond),
+		// A buffered publish could be stored long after its caller was told that it failed.
+		nats.ReconnectBufSize(-1),
+		nats.PingInterval(3 * time.Second),
+		nats.NoCallbacksAfterClientClose(),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { b.log.Warn("lost the connection to NATS", "error", err) }),
+		nats.ReconnectHandler(func(c *nats.Conn) { b.log.Info("reconnected to NATS", "server", c.ConnectedAddr()) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { b.log.Warn("NATS reported a fault", "error", err) }),
+	}
+	if b.opts.CredentialsFile != "" {
+		options = append(options, nats.UserCredentials(b.opts.CredentialsFile))
+	}
+	if b.opts.CAFile != "" {
+		options = append(options, nats.RootCAs(b.opts.CAFile))
+	}
+	if b.opts.CertFile != "" {
+		options = append(options, nats.ClientCert(b.opts.CertFile, b.opts.KeyFile))
+	}
+	return options
+}
+
+// checkVersion refuses a server that cannot reset a consumer.
+func checkVersion(version string) error {
+	var major, minor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil || major < 2 || major == 2 && minor < 14 {
+		return fmt.Errorf("the NATS server has version %q; upgrade it to 2.14 or later", version)
+	}
+	return nil
+}
+
+// Close sends what is still buffered and disconnects. Close every Source first.
+func (b *Broker) Close() error {
+	b.conn.Close()
+	return nil
+}
+
+// The server's error codes that the client has no name for.
+const (
+	codeAccountFull     js.ErrorCode = 10002
+	codeNoPeers         js.ErrorCode = 10005
+	codeNoMetaLeader    js.ErrorCode = 10008
+	codeNotLeader       js.ErrorCode = 10009
+	codeServerFull      js.ErrorCode = 10023
+	codeTooLarge        js.ErrorCode = 10054
+	codeStoreFailed     js.ErrorCode = 10077
+	codeStreamOffline   js.ErrorCode = 10118
+	codeConsumerOffline js.ErrorCode = 10119
+	codeWriteInProgress js.ErrorCode = 10164
+	codeBatchIncomplete js.ErrorCode = 10176
+	codeTooManyBatches  js.ErrorCode = 10210
+)
+
+// serverCode returns the code of the server's refusal, or zero for any other error.
+func serverCode(err error) js.ErrorCode {
+	if refusal, ok := errors.AsType[*js.APIError](err); ok && refusal != nil {
+		return refusal.ErrorCode
+	}
+	return 0
+}
+
+// errRaced says that another replica changed something first, so the step must look again.
+var errRaced = errors.New("another replica is changing the same resource")
+
+// persist repeats a step of the start while its fault may pass.
+func (b *Broker) persist(ctx context.Context, step func(context.Context) error) error {
+	deadline := time.Now().Add(startPatience)
+	for warned := false; ; {
+		attempt, cancel := context.WithTimeout(ctx, startAttempt)
+		err := step(attempt)
+		cancel()
+		if !passesAtStart(err) || time.Now().After(deadline) {
+			return err
+		}
+		if !warned && !errors.Is(err, errRaced) {
+			b.log.Warn("waiting for NATS", "error", err)
+			warned = true
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+func passesAtStart(err error) bool {
+	switch serverCode(err) {
+	case codeNoPeers, codeNoMetaLeader, codeNotLeader, codeStreamOffline, codeConsumerOffline:
+		return true
+	}
+	for _, passing := range []error{
+		errRaced, context.DeadlineExceeded, js.ErrNoStreamResponse, nats.ErrNoServers, nats.ErrNoResponders,
+		nats.ErrTimeout, nats.ErrReconnectBufExceeded, nats.ErrConnectionReconnecting, nats.ErrDisconnected,
+	} {
+		if errors.Is(err, passing) {
+			return true
+		}
+	}
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
+}

@@ -1,0 +1,43 @@
+package jetstream
+
+import (
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sidepost/sidepost/message"
+)
+
+const (
+	// formatHeader marks a body as a PubsubMessage, since headers cannot hold every attribute.
+	formatHeader = "Sidepost-Format"
+	formatProto  = "pubsub"
+	// keyHeader lets a plain NATS publisher choose an ordering key other than the subject.
+	keyHeader = "Sidepost-Ordering-Key"
+)
+
+// marked reports whether Sidepost published msg. If its body is empty, a transform dropped it.
+func marked(msg *nats.Msg) bool { return msg.Header.Get(formatHeader) == formatProto }
+
+// decode sets m's data, attributes and ordering key. The result points into msg.
+func decode(d *message.Decoder, msg *nats.Msg, m *message.Message) {
+	if marked(msg) && d.Decode(msg.Data, m) == nil {
+		return
+	}
+	*m = message.Message{Data: msg.Data, OrderingKey: validText(msg.Subject)}
+	attrs := make([]message.Attribute, 0, len(msg.Header))
+	for key, values := range msg.Header {
+		value := validText(strings.Join(values, ", "))
+		if strings.EqualFold(key, keyHeader) {
+			if value != "" {
+				m.OrderingKey = value
+			}
+		} else {
+			attrs = append(attrs, message.Attribute{Key: validText(key), Value: value})
+		}
+	}
+	m.Attributes = m.Attributes.Merge(attrs...)
+}
+
+// validText makes UTF-8 of a subject or header, which NATS lets be any bytes.
+func validText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
