@@ -1,6 +1,7 @@
 // Command bench compares Sidepost with its peers at draining a backlog from a
 // neutral Pub/Sub server into a destination that does almost nothing, and as a
 // broker: publish and drain, idle cost, and a crash with a long backlog.
+// It also compares one replica with four on NATS JetStream.
 //
 //	go run ./bench [-run push] [-count 200000] [-bento PATH]
 //	go run ./bench -run backlog [-backlog 10000000]
@@ -33,7 +34,7 @@ type options struct {
 func main() {
 	var o options
 	everything := regexp.MustCompile("")
-	flag.TextVar(&o.scenarios, "run", everything, "run only the scenarios that match `regexp`: push, bigquery, storage-text, storage-avro, broker, idle, and, only if asked for, backlog")
+	flag.TextVar(&o.scenarios, "run", everything, "run only the scenarios that match `regexp`: push, bigquery, storage-text, storage-avro, broker, scale, idle, and, only if asked for, backlog")
 	flag.TextVar(&o.programs, "programs", everything, "measure only the programs that match `regexp`: sidepost, forwarder, bento, jetstream, emulator")
 	flag.IntVar(&o.size, "size", 1024, "`bytes` in a message's payload")
 	flag.IntVar(&o.count, "count", 200_000, "`messages` in the backlog")
@@ -130,6 +131,7 @@ func chooseBenchmarks(o *options) []benchmark {
 	}
 	all = append(all,
 		benchmark{"broker", []string{"jetstream", "emulator"}, session.compareBrokers},
+		benchmark{"scale", []string{"jetstream"}, session.compareReplicas},
 		benchmark{"idle", nil, session.idle})
 	if o.scenarios.String() != "" { // it writes gigabytes, so only on request
 		all = append(all, benchmark{"backlog", nil, session.crashWithBacklog})

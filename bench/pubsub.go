@@ -66,6 +66,14 @@ func installedEmulator() string {
 }
 
 func connectPubSub(ctx context.Context, address string) (pubsubClient, error) {
+	return dialPubSub(address, func(c pubsubpb.PublisherClient) error {
+		_, err := c.ListTopics(ctx, &pubsubpb.ListTopicsRequest{Project: project})
+		return err
+	})
+}
+
+// dialPubSub returns a client whose first call, probe, has succeeded.
+func dialPubSub(address string, probe func(pubsubpb.PublisherClient) error) (pubsubClient, error) {
 	const window = 16 << 20
 	conn, err := grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
@@ -75,7 +83,7 @@ func connectPubSub(ctx context.Context, address string) (pubsubClient, error) {
 	if err != nil {
 		return pubsubClient{}, err
 	}
-	if _, err := pubsubpb.NewPublisherClient(conn).ListTopics(ctx, &pubsubpb.ListTopicsRequest{Project: project}); err != nil {
+	if err := probe(pubsubpb.NewPublisherClient(conn)); err != nil {
 		return pubsubClient{}, errors.Join(err, conn.Close())
 	}
 	return pubsubClient{conn}, nil
