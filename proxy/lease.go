@@ -164,7 +164,7 @@ func (p *Proxy) extendDue(ctx context.Context) {
 		}
 	}
 	length = max(length.Round(time.Second), cmp.Or(p.opts.MinPerExtension, minExtension))
-	length = min(length, cmp.Or(p.opts.MaxPerExtension, maxExtension))
+	length = min(length, cmp.Or(p.opts.MaxPerExtension, maxExtension), cmp.Or(p.traits.MaxLease, maxExtension))
 	for _, g := range groups {
 		*g.term = g.term.sooner(newTerm(now, length))
 	}

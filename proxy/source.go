@@ -47,6 +47,8 @@ type Source interface {
 type Traits struct {
 	// Lease is how long a message is ours after Receive, unless extended.
 	Lease time.Duration
+	// MaxLease, if set, is the most that an extension gives, whatever is asked.
+	MaxLease time.Duration
 	// DelaysRetries is set if the broker takes a failed message back with a
 	// delay and counts its attempts. Otherwise Retry is never used: the message
 	// waits in the proxy, under its lease.

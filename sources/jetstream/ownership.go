@@ -1,0 +1,197 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	js "github.com/nats-io/nats.go/jetstream"
+)
+
+// Replicas divide the partitions through the owners bucket, whose keys expire:
+//
+//	<consumer>                     held by the partition's owner
+//	<first consumer>.<replica>     one for each replica that is present
+//
+// A replica's rank among those present gives its share. Nothing else is
+// agreed: whoever is short creates any free key.
+const renewInterval = 2 * time.Second
+
+func (o *ordered) presenceKey(replica string) string {
+	return o.feed.consumers[0].name + "." + replica
+}
+
+// presenceSubject is where the bucket's stream keeps a presence key.
+func (o *ordered) presenceSubject(replica string) string {
+	return "$KV." + o.broker.owners.Bucket() + "." + o.presenceKey(replica)
+}
+
+func (o *ordered) ownersStream(ctx context.Context) (js.Stream, error) {
+	return o.broker.js.Stream(ctx, "KV_"+o.broker.owners.Bucket())
+}
+
+// share announces this replica, and returns how many partitions it should own.
+func (o *ordered) share(ctx context.Context) (int, error) {
+	if _, err := o.broker.owners.Put(ctx, o.presenceKey(o.replica), nil); err != nil {
+		return 0, err
+	}
+	stream, err := o.ownersStream(ctx)
+	if err != nil {
+		return 0, err
+	}
+	// Listing the bucket's keys would create a consumer each time.
+	info, err := stream.Info(ctx, js.WithSubjectFilter(o.presenceSubject("*")))
+	if err != nil {
+		return 0, err
+	}
+	present, total := slices.Sorted(maps.Keys(info.State.Subjects)), len(o.feed.consumers)
+	rank := slices.Index(present, o.presenceSubject(o.replica))
+	if rank < 0 {
+		return 0, errors.New("the list of replicas is out of date")
+	}
+	share := total / len(present)
+	if total == 1 { // the others stand by, rather than take over from a working replica
+		share = 1
+	} else if rank < total%len(present) {
+		share++
+	}
+	return share, nil
+}
+
+// each runs f for every owned partition at once, each under the lock, and waits.
+func (o *ordered) each(f func(number int, p *partition)) {
+	var all sync.WaitGroup
+	for number, p := range o.partitions {
+		all.Go(func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			f(number, p)
+		})
+	}
+	o.unlocked(all.Wait)
+}
+
+func (o *ordered) tick(ctx context.Context) {
+	// Each step has its own time, so that a slow one cannot keep leases from being renewed.
+	step := func(f func(context.Context)) {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
+		defer cancel()
+		f(ctx)
+	}
+	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.renew(ctx, number, p) }) })
+	step(o.rebalance)
+	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.tend(ctx, number, p) }) })
+}
+
+func (o *ordered) renew(ctx context.Context, number int, p *partition) {
+	asked := time.Now()
+	if asked.Sub(p.renewed) < renewInterval {
+		return
+	}
+	var err error
+	revision, key := p.revision, p.consumer.name
+	o.unlocked(func() {
+		if revision, err = o.broker.owners.Update(ctx, key, []byte(o.replica), revision); !errors.Is(err, js.ErrKeyExists) {
+			return
+		}
+		// An earlier renewal may have been stored without our hearing of it.
+		if current, getErr := o.broker.owners.Get(ctx, key); getErr == nil && string(current.Value()) == o.replica {
+			revision, err = o.broker.owners.Update(ctx, key, []byte(o.replica), current.Revision())
+		}
+	})
+	switch {
+	case err == nil:
+		p.revision, p.renewed = revision, asked
+		o.resume(p)
+		_ = o.saveProgress(ctx, p) // it is tried again at the next renewal
+	case errors.Is(err, js.ErrKeyExists) || time.Since(p.renewed) > ownerTTL:
+		o.broker.log.Warn("partition lost; some of its messages may be delivered again", "subscription", o.feed.name, "partition", number, "error", err)
+		o.forget(number, p)
+	default:
+		o.note(err)
+	}
+}
+
+// resume lists the keys that were passed over while p could not send.
+func (o *ordered) resume(p *partition) {
+	if !p.passedOver {
+		return
+	}
+	p.passedOver = false
+	for _, seq := range slices.Sorted(maps.Keys(p.entries)) {
+		o.review(p.entries[seq].queue)
+	}
+}
+
+// rebalance marks any surplus as leaving, and acquires what is short.
+func (o *ordered) rebalance(ctx context.Context) {
+	var share int
+	var err error
+	if o.unlocked(func() { share, err = o.share(ctx) }); err != nil {
+		o.note(err)
+		return
+	}
+	if len(o.partitions) == 0 {
+		o.note(nil)
+	}
+	for i, number := range slices.Sorted(maps.Keys(o.partitions)) {
+		p := o.partitions[number]
+		if p.leaving = i >= share; !p.leaving {
+			o.resume(p)
+		}
+	}
+	for _, number := range rand.Perm(len(o.feed.consumers)) {
+		if len(o.partitions) >= share || ctx.Err() != nil {
+			return
+		}
+		if o.partitions[number] != nil {
+			continue
+		}
+		p := &partition{
+			consumer: o.feed.consumers[number], renewed: time.Now(),
+			owed: map[uint64]int{}, entries: map[uint64]*entry{}, keys: map[string]*keyQueue{},
+		}
+		if o.unlocked(func() { p.revision, err = o.broker.owners.Create(ctx, p.consumer.name, []byte(o.replica)) }); err == nil {
+			o.partitions[number] = p
+		}
+	}
+}
+
+// tend hands over a partition that has finished leaving, and restarts one that is not reading.
+func (o *ordered) tend(ctx context.Context, number int, p *partition) {
+	var err error
+	if now := time.Now(); p.leaving && p.out == 0 {
+		err = o.release(ctx, number, p)
+	} else if p.sending(now) && !p.puller.working(now) {
+		err = o.restart(ctx, p)
+	}
+	if err != nil {
+		o.note(err)
+	}
+}
+
+func (o *ordered) release(ctx context.Context, number int, p *partition) error {
+	err := o.saveProgress(ctx, p)
+	o.forget(number, p)
+	o.unlocked(func() {
+		err = errors.Join(err, o.broker.owners.Delete(ctx, p.consumer.name, js.LastRevision(p.revision)))
+	})
+	return err
+}
+
+func (o *ordered) close(ctx context.Context) error {
+	stream, err := o.ownersStream(ctx)
+	if err == nil { // deleting the key would leave a marker that still counts as present
+		err = stream.Purge(ctx, js.WithPurgeSubject(o.presenceSubject(o.replica)))
+	}
+	o.each(func(number int, p *partition) {
+		released := o.release(ctx, number, p)
+		err = cmp.Or(err, released)
+	})
+	return err
+}

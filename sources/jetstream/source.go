@@ -1,0 +1,217 @@
+package jetstream
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+const (
+	tickInterval = time.Second
+	// troubleGrace covers an election, which is no outage.
+	troubleGrace = 10 * time.Second
+	callTimeout  = 2 * time.Second
+)
+
+// A Source is one replica's [proxy.Source] for a subscription.
+type Source struct {
+	broker *Broker
+	feed   *feed
+	mode   mode
+	limit  atomic.Pointer[proxy.Limits]
+	wake   chan struct{}
+
+	stop    context.CancelFunc
+	ticking sync.WaitGroup
+
+	mu           sync.Mutex // also guards mode
+	held         proxy.Limits
+	decoder      message.Decoder
+	trouble      error // the last fault, unless the server has answered since
+	troubleSince time.Time
+	failed       bool // the last Receive did
+	expired      int  // since the last tick
+}
+
+// A mode is how replicas divide a subscription: [shared] or [ordered]. Methods
+// are called with the source's lock held. Those that take a context may let go
+// of it for a while.
+type mode interface {
+	traits() proxy.Traits
+	// take leases what is at hand, asks for more, and says when to look again at the latest.
+	take(ctx context.Context, now time.Time) (leased []proxy.Delivery, due time.Time)
+	// settle returns the leases that were no longer ours.
+	settle(op proxy.Op, d time.Duration, leases []proxy.Lease) (lost []proxy.Lease, err error)
+	// pause stops asking for messages until the next take.
+	pause(ctx context.Context)
+	tick(ctx context.Context)
+	close(ctx context.Context) error
+}
+
+// Open returns a source for a declared subscription. If that is ordered, the
+// source leases at most perKey messages of one key at a time.
+func (b *Broker) Open(subscription string, perKey int) *Source {
+	s := &Source{broker: b, feed: b.feeds[subscription], wake: make(chan struct{}, 1)}
+	s.limit.Store(&proxy.Limits{})
+	if s.feed.ordered {
+		s.mode = newOrdered(s, perKey)
+	} else {
+		s.mode = &shared{Source: s}
+	}
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.ticking.Go(func() { s.tickUntil(ctx) })
+	return s
+}
+
+func (s *Source) tickUntil(ctx context.Context) {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for {
+		s.mu.Lock()
+		s.mode.tick(ctx)
+		if s.expired > 0 {
+			s.broker.log.Warn("unacked messages dropped at the end of their retention", "subscription", s.feed.name, "messages", s.expired)
+			s.expired = 0
+		}
+		s.mu.Unlock()
+		s.signal()
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Close gives up whatever the source has not leased out.
+func (s *Source) Close() error {
+	s.stop()
+	s.ticking.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.mode.close(ctx)
+}
+
+func (s *Source) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// unlocked runs f without the lock.
+func (s *Source) unlocked(f func()) {
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	f()
+}
+
+// Traits implements [proxy.Source].
+func (s *Source) Traits() proxy.Traits { return s.mode.traits() }
+
+// Allow implements [proxy.Source].
+func (s *Source) Allow(limit proxy.Limits) {
+	s.limit.Store(&limit)
+	s.signal()
+}
+
+func (s *Source) hasRoom() bool { return !s.held.Reaches(*s.limit.Load()) }
+
+// Receive implements [proxy.Source].
+func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ctx.Err() == nil {
+		leased, due := s.mode.take(ctx, time.Now())
+		troubled := s.trouble != nil && time.Since(s.troubleSince) > troubleGrace
+		if len(leased) > 0 || (s.failed && !troubled) {
+			s.failed = false
+			return leased, nil
+		}
+		if troubled {
+			s.failed = true
+			return nil, fmt.Errorf("read stream %s: %w", s.feed.stream, s.trouble)
+		}
+		var delayOver <-chan time.Time
+		if !due.IsZero() {
+			delayOver = time.After(time.Until(due))
+		}
+		s.unlocked(func() {
+			select {
+			case <-s.wake:
+			case <-delayOver:
+			case <-ctx.Done():
+			}
+		})
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout/4)
+	defer cancel()
+	s.mode.pause(grace)
+	return nil, ctx.Err()
+}
+
+// note records a fault, or with nil that the server answers.
+func (s *Source) note(err error) {
+	if s.trouble == nil && err != nil {
+		s.troubleSince = time.Now()
+	}
+	s.trouble = err
+}
+
+// Settle implements [proxy.Source].
+func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, leases []proxy.Lease) ([]proxy.Lease, error) {
+	s.mu.Lock()
+	if op != proxy.Extend {
+		for _, l := range leases {
+			s.held = s.held.Minus(l.Limits)
+		}
+	}
+	lost, err := s.mode.settle(op, d, leases)
+	s.mu.Unlock()
+	s.signal()
+	if err == nil {
+		err = ctx.Err()
+	}
+	return lost, err
+}
+
+// Forward implements [proxy.Source].
+func (s *Source) Forward(ctx context.Context, topic string, letters []message.Message) error {
+	return s.broker.forward(ctx, topic, letters)
+}
+
+// What a consumer can be told of a message. The server does not confirm these,
+// and one that is lost only brings the message back.
+var (
+	replyAck        = []byte("+ACK")
+	replyNak        = []byte("-NAK")
+	replyInProgress = []byte("+WPI")
+)
+
+func (s *Source) reply(subject string, what []byte) error {
+	return s.broker.conn.Publish(subject, what)
+}
+
+// read decodes a stored message. It reports false for one that is not to be
+// delivered, which the caller acks: the place of one that a transform dropped,
+// or one that the stream keeps only for subscriptions with longer retention.
+func (s *Source) read(msg *nats.Msg, seq uint64, stored time.Time, m *message.Message) bool {
+	decode(&s.decoder, msg, m)
+	m.ID, m.PublishTime = strconv.FormatUint(seq, 10), stored.UTC().Truncate(time.Millisecond)
+	if s.feed.retention > 0 && time.Since(stored) > s.feed.retention {
+		s.expired++
+		return false
+	}
+	return len(msg.Data) > 0 || !marked(msg)
+}
