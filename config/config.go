@@ -23,6 +23,12 @@ type Config struct {
 	DataDir      string `env:"DATA_DIR, default=./sidepost-data"`
 	MaxDiskBytes int64  `env:"MAX_DISK_BYTES"` // 0 sets no limit
 
+	NATSCredentialsFile string `env:"NATS_CREDENTIALS_FILE"`
+	NATSCAFile          string `env:"NATS_CA_FILE"`
+	NATSCertFile        string `env:"NATS_CERT_FILE"`
+	NATSKeyFile         string `env:"NATS_KEY_FILE"`
+	NATSReplicas        int    `env:"NATS_REPLICAS"` // 0 suits the servers
+
 	APIAddress           string `env:"API_ADDRESS, default=127.0.0.1:8085"` // empty on source pubsub
 	HealthAddress        string `env:"HEALTH_ADDRESS, default=127.0.0.1:9085"`
 	AdminAddress         string `env:"ADMIN_ADDRESS, default=127.0.0.1:9086"`
@@ -136,6 +142,9 @@ type Delivery struct {
 	PushCAFile         string        `env:"PUSH_CA_FILE"`
 	PushCertFile       string        `env:"PUSH_CERT_FILE"`
 	PushKeyFile        string        `env:"PUSH_KEY_FILE"`
+
+	// NATSStream is an existing stream that the subscription reads instead of its topic.
+	NATSStream string `env:"NATS_STREAM"`
 }
 
 // EffectivePushTimeout returns how long one push of the subscription may take.

@@ -145,6 +145,8 @@ func (l *loader) loadDelivery(n node, s *Subscription) {
 			value.faultf("goes under delivery only on source pubsub; put it beside the subscription's name")
 		case strings.HasPrefix(name, "PUSH_") && s.GetPushConfig().GetPushEndpoint() == "":
 			value.faultf("has no effect, as the subscription does not push; remove it")
+		case name == "NATS_STREAM" && !l.onJetStream():
+			value.faultf("has no effect, as the source is not NATS; remove it")
 		case !scalar:
 			value.faultf("must be a single value")
 		case text == "":

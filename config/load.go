@@ -36,6 +36,9 @@ func Load(environ []string, credentialsProject func() (string, error)) (*Config,
 		l.addImplied()
 		l.checkSchemaUse()
 	}
+	if l.onJetStream() {
+		l.finishJetStream()
+	}
 	if err := l.faults.err(); err != nil {
 		return nil, err
 	}

@@ -29,9 +29,10 @@ func (l *loader) checkProcess(others map[string]string) {
 	l.checkProject(others["GOOGLE_CLOUD_PROJECT"])
 	l.checkListeners()
 	l.checkSigner()
+	l.checkNATS()
 
-	if c.Source.Kind == PubSub || c.Source.Kind == JetStream {
-		l.noEffect("only the embedded source keeps messages on disk", "MAX_DISK_BYTES")
+	if c.Source.Kind == PubSub {
+		l.noEffect("on source pubsub the upstream keeps the messages", "MAX_DISK_BYTES")
 	}
 	if c.BigQueryDir != "" {
 		l.noEffect(prefix+"BIGQUERY_DIR takes the rows", "BIGQUERY_EMULATOR_HOST")
@@ -158,6 +159,9 @@ func (d Delivery) check(rules Rules, report reporter) {
 		if err := rules.checkURL(d.PushReadyURL); err != nil {
 			report("PUSH_READY_URL", "%v", err)
 		}
+	}
+	if len(d.NATSStream) > 255 || strings.ContainsAny(d.NATSStream, ".*>/\\ \t\r\n") {
+		report("NATS_STREAM", "must be a stream's name, not a subject: up to 255 bytes, without white space or any of . * > / \\")
 	}
 	checkFile("PUSH_CA_FILE", d.PushCAFile, report)
 	checkKeyPair("PUSH_CERT_FILE", d.PushCertFile, "PUSH_KEY_FILE", d.PushKeyFile, report)

@@ -26,7 +26,7 @@ type properties struct {
 
 	AckDeadline         time.Duration `env:"ACK_DEADLINE" field:"ack_deadline_seconds"`
 	Retention           time.Duration `env:"MESSAGE_RETENTION_DURATION" field:"message_retention_duration"`
-	RetainAcked         bool          `env:"RETAIN_ACKED_MESSAGES"`
+	RetainAcked         bool          `env:"RETAIN_ACKED_MESSAGES" field:"retain_acked_messages"`
 	Expiration          string        `env:"EXPIRATION_PERIOD" field:"expiration_policy.ttl"`
 	Filter              string        `env:"MESSAGE_FILTER" field:"filter"`
 	Ordering            bool          `env:"ENABLE_MESSAGE_ORDERING"`

@@ -27,9 +27,11 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 )
 
-// Options say what to serve. Only Broker is required.
+// Options say what to serve. Only Broker or else Topics is required.
 type Options struct {
 	Broker *broker.Broker
+	// Topics serves Publish and GetTopic where there is no Broker. Every other call is refused.
+	Topics Topics
 	Rules  config.Rules
 	Access auth.Access
 	// Deliveries is whoever runs the push and export subscriptions.
@@ -79,6 +81,11 @@ func NewGRPCServer(opts Options) *grpc.Server {
 
 // register adds the services that gRPC and REST both offer.
 func register(server grpc.ServiceRegistrar, opts Options) {
+	if opts.Broker == nil {
+		server = publishOnly{server}
+	} else {
+		opts.Topics = brokerTopics{opts.Broker}
+	}
 	pub := &publisher{Options: opts}
 	server.RegisterService(withRaw(pubsubpb.Publisher_ServiceDesc, "Publish", pub.publish), pub)
 

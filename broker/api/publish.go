@@ -31,14 +31,14 @@ func (p *publisher) publish(ctx context.Context, request wire.Raw) (wire.Raw, er
 	if err := p.enforceSchema(topic.GetSchemaSettings(), messages); err != nil {
 		return nil, err
 	}
-	first, err := p.Broker.Publish(name, messages)
+	ids, err := p.Topics.Publish(ctx, name, messages)
 	if err != nil {
 		return nil, err
 	}
 	var digits [20]byte
 	response := make(wire.Raw, 0, len(messages)*len(digits))
-	for i := range messages {
-		response = wire.AppendField(response, 1, strconv.AppendUint(digits[:0], first+uint64(i), 10))
+	for _, id := range ids {
+		response = wire.AppendField(response, 1, strconv.AppendUint(digits[:0], id, 10))
 	}
 	return response, nil
 }
@@ -90,7 +90,7 @@ func (p *publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []
 	if settings == nil {
 		return nil
 	}
-	history, err := p.Broker.Schema(settings.GetSchema())
+	history, err := p.Topics.Schema(settings.GetSchema())
 	if err == nil {
 		history, err = history.Allowed(settings)
 	}

@@ -33,7 +33,7 @@ func (p *publisher) topic(name string) (*pubsubpb.Topic, error) {
 	if err := checkName(resource.Topic, name); err != nil {
 		return nil, err
 	}
-	return p.Broker.Topic(name)
+	return p.Topics.Topic(name)
 }
 
 func (p *publisher) UpdateTopic(_ context.Context, req *pubsubpb.UpdateTopicRequest) (*pubsubpb.Topic, error) {

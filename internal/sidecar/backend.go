@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -40,12 +39,12 @@ type target struct {
 
 func openBackend(ctx context.Context, cfg *config.Config, log *slog.Logger) (backend, error) {
 	switch cfg.Source.Kind {
-	case config.Embedded:
-		return openEmbedded(cfg, log)
+	case config.JetStream:
+		return openJetStream(ctx, cfg, log)
 	case config.PubSub:
 		return openPubSub(ctx, cfg)
 	default:
-		return nil, fmt.Errorf("source %s is not supported; set SIDEPOST_SOURCE to embedded or pubsub", cfg.Source)
+		return openEmbedded(cfg, log)
 	}
 }
 

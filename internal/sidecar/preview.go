@@ -2,15 +2,11 @@ package sidecar
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/filter"
@@ -81,25 +77,3 @@ func (p *Preview) Show(ctx context.Context, m message.Message) (string, error) {
 
 // Close closes any connection that Show opened.
 func (p *Preview) Close() error { return p.dest.close() }
-
-// withRevisionID gives a declared schema an ID made from its definition, unless it has one.
-func withRevisionID(s *pubsubpb.Schema) *pubsubpb.Schema {
-	if s.GetRevisionId() == "" {
-		s = proto.CloneOf(s)
-		s.RevisionId = fmt.Sprintf("%.4x", sha256.Sum256([]byte(s.GetDefinition())))
-	}
-	return s
-}
-
-// fixedSchemas returns the schemas of a topic whose revisions are all in history.
-func fixedSchemas(topic *pubsubpb.Topic, history schema.History) schema.Topic {
-	return schema.NewTopic(schema.Options{
-		Settings: topic.GetSchemaSettings,
-		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
-			if kept, ok := history.Find(revisionID); ok {
-				return kept.Schema, nil
-			}
-			return nil, status.Errorf(codes.NotFound, "the settings do not give schema %s", name)
-		},
-	})
-}

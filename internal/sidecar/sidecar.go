@@ -53,6 +53,9 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if signer, s.issuer, err = newSigner(s.cfg, s.health.port()); err != nil {
 		return err
 	}
+	if s.cfg.Source.Kind != config.Embedded && s.cfg.OIDCIssuer != "" && s.cfg.OIDCKeyFile == "" {
+		s.log.Warn("this replica signs push tokens with a key of its own; if replicas share SIDEPOST_OIDC_ISSUER, give them the same SIDEPOST_OIDC_KEY_FILE or their tokens will be refused")
+	}
 	s.destinations = &destinations{cfg: s.cfg, signer: signer, log: s.log}
 	s.supervisor = newSupervisor(s.backend, s.destinations, s.cfg, s.log)
 	if err := s.supervisor.start(ctx); err != nil {

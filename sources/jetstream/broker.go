@@ -57,9 +57,10 @@ type Broker struct {
 
 // Connect waits a while for a server, and afterwards reconnects for ever.
 func Connect(ctx context.Context, opts Options) (*Broker, error) {
-	shown := make([]string, len(opts.URLs))
-	for i, raw := range opts.URLs {
-		if _, err := url.Parse(raw); err != nil || strings.Contains(raw, ",") { // the client's error would quote it
+	urls := strings.Join(opts.URLs, ",")
+	shown := strings.Split(urls, ",")
+	for i, raw := range shown {
+		if u, err := url.Parse(raw); err != nil || u.Host == "" { // the client's error would quote it
 			return nil, fmt.Errorf("NATS URL %d is not valid; percent-encode its user and password", i+1)
 		}
 		shown[i] = redact.URL(raw)
@@ -69,7 +70,7 @@ func Connect(ctx context.Context, opts Options) (*Broker, error) {
 		streams: map[string]string{}, feeds: map[string]*feed{},
 	}
 	err := b.persist(ctx, func(context.Context) (err error) {
-		b.conn, err = nats.Connect(strings.Join(opts.URLs, ","), b.connectOptions()...)
+		b.conn, err = nats.Connect(urls, b.connectOptions()...)
 		return err
 	})
 	if err != nil {

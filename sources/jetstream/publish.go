@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/internal/deadletter"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -27,8 +28,6 @@ const (
 	confirmTimeout = 5 * time.Second
 	// headerRoom is what our headers may take of the server's max_payload.
 	headerRoom = 192
-	// deadLetterPrefix begins the attributes that a dead letter gains.
-	deadLetterPrefix = "CloudPubSubDeadLetter"
 )
 
 // Publish returns the messages' IDs once all are stored. They must have the
@@ -80,7 +79,7 @@ func (b *Broker) forward(ctx context.Context, topic string, letters []message.Me
 		if out[i] = encode(name, letter.OrderingKey, &letter); b.checkSize(&out[i]) != nil {
 			// What was added to the message yields to the message.
 			letter.Attributes = slices.DeleteFunc(slices.Clone(letter.Attributes), func(a message.Attribute) bool {
-				return strings.HasPrefix(a.Key, deadLetterPrefix)
+				return strings.HasPrefix(a.Key, deadletter.Prefix)
 			})
 			out[i] = encode(name, letter.OrderingKey, &letter)
 		}

@@ -1,0 +1,78 @@
+package sidecar
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/sources/jetstream"
+)
+
+// withRevisionID gives a declared schema an ID made from its definition, unless it has one.
+func withRevisionID(s *pubsubpb.Schema) *pubsubpb.Schema {
+	if s.GetRevisionId() == "" {
+		compiled, _ := proto.MarshalOptions{Deterministic: true}.Marshal(s.GetCompiledProtoSchema()) // Load has compiled it
+		s = proto.CloneOf(s)
+		s.RevisionId = fmt.Sprintf("%.4x", sha256.Sum256(append(compiled, s.GetDefinition()...)))
+	}
+	return s
+}
+
+// fixedSchemas returns the schemas of a topic whose revisions are all in history.
+func fixedSchemas(topic *pubsubpb.Topic, history schema.History) schema.Topic {
+	return schema.NewTopic(schema.Options{
+		Settings: topic.GetSchemaSettings,
+		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
+			if kept, ok := history.Find(revisionID); ok {
+				return kept.Schema, nil
+			}
+			return nil, status.Errorf(codes.NotFound, "the settings do not give schema %s", name)
+		},
+	})
+}
+
+// shareSchema adds a declared schema to the revisions that the replicas share,
+// and returns them all with that one first.
+func shareSchema(ctx context.Context, b *jetstream.Broker, declared *pubsubpb.Schema) (history schema.History, err error) {
+	declared = withRevisionID(declared)
+	err = b.Revise(ctx, declared.GetName(), func(record []byte) ([]byte, error) {
+		if history, err = readHistory(record); err != nil {
+			return nil, err
+		}
+		if i := history.Index(declared.GetRevisionId()); i >= 0 {
+			history = slices.Concat(history[i:i+1], history[:i], history[i+1:])
+			return record, nil
+		}
+		if history, err = history.With(declared); err != nil {
+			return nil, fmt.Errorf("%w; keep the change compatible, or declare a schema with another name", err)
+		}
+		var list pubsubpb.ListSchemaRevisionsResponse
+		for _, kept := range history {
+			list.Schemas = append(list.Schemas, kept.Schema)
+		}
+		return proto.Marshal(&list)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("declare schema %s: %w", declared.GetName(), err)
+	}
+	return history, nil
+}
+
+func readHistory(record []byte) (schema.History, error) {
+	var list pubsubpb.ListSchemaRevisionsResponse
+	if err := proto.Unmarshal(record, &list); err != nil {
+		return nil, fmt.Errorf("decode the stored revisions: %w", err)
+	}
+	var history schema.History
+	for _, revision := range list.GetSchemas() {
+		history = append(history, schema.Keep(revision))
+	}
+	return history, nil
+}
