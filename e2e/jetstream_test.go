@@ -1,0 +1,169 @@
+package e2e
+
+import (
+	"bytes"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/nats-io/nats-server/v2/server"
+	"google.golang.org/grpc/codes"
+
+	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/internal/natstest"
+)
+
+func sourceOf(cluster *natstest.Cluster) string { return "SIDEPOST_SOURCE=" + cluster.URL() }
+
+// onBothOrderings runs test on a server of its own, once for the shared
+// consumer and once for leased partitions.
+func onBothOrderings(t *testing.T, test func(t *testing.T, env ...string)) {
+	for name, env := range map[string][]string{"unordered": nil, "ordered": {inKeyOrder}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, slices.Concat(env, []string{sourceOf(natstest.Start(t, 1))})...)
+		})
+	}
+}
+
+// watchDeadLetters pushes the dead-letter topic to a new endpoint, since
+// JetStream serves no Pull.
+func watchDeadLetters(t *testing.T, env []string) *endpoint {
+	t.Helper()
+	dead := serve(t, accept)
+	start(t, append(env, dead.variable(), "SIDEPOST_TOPIC="+deadTopic, "SIDEPOST_SUBSCRIPTION=watcher")...)
+	return dead
+}
+
+func TestJetStreamSpacesAttemptsAndThenDeadLetters(t *testing.T) {
+	t.Parallel()
+	onBothOrderings(t, func(t *testing.T, env ...string) {
+		const delay = 2 * time.Second
+		app := serve(t, func(push) int { return http.StatusInternalServerError })
+		dead := watchDeadLetters(t, env)
+		p := start(t, append(env, app.variable(), fiveAttempts, "SIDEPOST_MIN_RETRY_DELAY=2s", "SIDEPOST_MAX_RETRY_DELAY=2s")...)
+		p.client().publishMessages(keyed("k", "bad")...)
+		dead.await(1)
+		p.stop()
+		dead.wantExactly("bad")
+		attempts := app.received()
+		if len(attempts) != 5 {
+			t.Errorf("%d attempts, want 5", len(attempts))
+		}
+		for i, got := range attempts {
+			got.wantAttempt(t, i+1)
+			if i > 0 && got.at.Sub(attempts[i-1].at) < delay*9/10 {
+				t.Errorf("attempt %d came after %v", i+1, got.at.Sub(attempts[i-1].at))
+			}
+		}
+	})
+}
+
+func TestJetStreamHandlerOutlivesTheAckWait(t *testing.T) {
+	t.Parallel()
+	onBothOrderings(t, func(t *testing.T, env ...string) {
+		var finished atomic.Bool
+		app := serve(t, func(p push) int {
+			finished.Store(p.hold(pastAckDeadline))
+			return http.StatusOK
+		})
+		p := start(t, append(env, app.variable(), "SIDEPOST_PUSH_TIMEOUT=60s", "SIDEPOST_MAX_DURATION_PER_ACK_EXTENSION=10s")...)
+		p.client().publishMessages(keyed("k", "slow")...)
+		eventually(t, "the handler to finish", finished.Load)
+		p.stop()
+		app.wantExactly("slow")
+	})
+}
+
+func TestJetStreamFiltersAndTransforms(t *testing.T) {
+	t.Parallel()
+	onBothOrderings(t, func(t *testing.T, env ...string) {
+		app, dead := serve(t, accept), watchDeadLetters(t, env)
+		p := start(t, append(env, app.variable(), onlyTagA, transformsFile(t), fiveAttempts, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")...)
+		p.client().publishMessages(tagged("drop", "a"), tagged("throw", "a"), tagged("other", "b"), tagged("hi", "a"))
+		dead.wantExactly("throw")
+		wantText(t, dead.received()[0].Message.Attributes[deadletter.TransformError], "no good")
+		app.wantExactly("HI")
+	})
+}
+
+func TestJetStreamKeepsAllOfAMessage(t *testing.T) {
+	t.Parallel()
+	app := serve(t, accept)
+	c := start(t, sourceOf(natstest.Start(t, 1)), app.variable(), inKeyOrder).client()
+	sent := &pubsub.Message{
+		Data:        bytes.Repeat([]byte("\x00\xff\r\n"), 1<<19),
+		OrderingKey: "a key.with > and *",
+		Attributes:  map[string]string{"Nats-Expected-Stream": "other", "a key: é/ü": " two\r\nlines ", "empty": ""},
+	}
+	began := time.Now()
+	id := c.publishMessages(sent)[0]
+	got := app.await(1)[0].Message
+	if got.ID != id || got.OrderingKey != sent.OrderingKey || !maps.Equal(got.Attributes, sent.Attributes) || !bytes.Equal(got.Data, sent.Data) {
+		t.Errorf("message %s arrived as %s with key %q, attributes %q and %d bytes", id, got.ID, got.OrderingKey, got.Attributes, len(got.Data))
+	}
+	if got.PublishTime.Before(began.Add(-time.Second)) || got.PublishTime.After(time.Now()) {
+		t.Errorf("published at %v, but stamped %v", began, got.PublishTime)
+	}
+}
+
+func TestJetStreamServesPublishAndSaysWhatItCannot(t *testing.T) {
+	t.Parallel()
+	app := serve(t, accept)
+	p := start(t, sourceOf(natstest.Start(t, 1)), app.variable())
+	p.rest("GET topics/events", "", 200, topic)
+	p.rest("POST topics/events:publish", `{"messages":[{"data":"aGk="}]}`, 200, "messageIds")
+	p.rest("POST topics/events:publish", `{"messages":[{}]}`, 400, "INVALID_ARGUMENT")
+	p.rest("POST topics/absent:publish", `{"messages":[{"data":"aGk="}]}`, 404, "NOT_FOUND")
+	p.rest("PUT topics/another", "", 501, "UNIMPLEMENTED", "JetStream")
+	c := p.client()
+	_, err := c.SubscriptionAdminClient.Pull(c.ctx, &pubsubpb.PullRequest{Subscription: subscription, MaxMessages: 1})
+	wantStatus(t, err, codes.Unimplemented, "JetStream")
+	app.wantExactly("hi")
+}
+
+func TestFullJetStreamRefusesAndDropsNothing(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	app := serve(t, heldUntil(release))
+	c := start(t, sourceOf(natstest.Start(t, 1)), app.variable(), "SIDEPOST_MAX_DISK_BYTES=1MiB").client()
+	// The bare client does not retry a refusal.
+	publish := func(text string) error {
+		_, err := pubsubpb.NewPublisherClient(c.conn).Publish(c.ctx, &pubsubpb.PublishRequest{Topic: topic, Messages: []*pubsubpb.PubsubMessage{{Data: []byte(text)}}})
+		return err
+	}
+	texts := numbered(strings.Repeat("x", 300<<10), 4)
+	for _, text := range texts[:3] {
+		must(t, publish(text))
+	}
+	wantStatus(t, publish(texts[3]), codes.ResourceExhausted)
+	close(release)
+	eventually(t, "acks to make room", func() bool { return publish(texts[3]) == nil })
+	app.awaitTexts(texts...)
+}
+
+func TestJetStreamPasswordWorksAndStaysOutOfTheLog(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.Start(t, 1, func(o *server.Options) { o.Username, o.Password = "shop", "hunter2" })
+	as := func(user string) string { return strings.Replace(sourceOf(cluster), "://", "://"+user+"@", 1) }
+	app := serve(t, accept)
+	p := start(t, as("shop:hunter2"), app.variable())
+	p.client().publish("hi")
+	app.wantExactly("hi")
+	p.stop()
+
+	refused := execute(t, []string{as("shop:hunter3"), app.variable()}, "")
+	if refused.code != 1 {
+		t.Errorf("a wrong password gave exit code %d", refused.code)
+	}
+	wantText(t, strings.ToLower(refused.stderr), "authorization")
+	if log := p.log.String() + refused.stderr; strings.Contains(log, "hunter") {
+		t.Errorf("a password is in the log:\n%s", log)
+	}
+}
