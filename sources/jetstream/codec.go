@@ -16,11 +16,8 @@ const (
 	keyHeader = "Sidepost-Ordering-Key"
 )
 
-// marked reports whether Sidepost published msg.
+// marked reports whether Sidepost published msg. If its body is empty, a transform dropped it.
 func marked(msg *nats.Msg) bool { return msg.Header.Get(formatHeader) == formatProto }
-
-// isPlaceholder reports whether msg only holds the ID of a message that a transform dropped.
-func isPlaceholder(msg *nats.Msg) bool { return len(msg.Data) == 0 && marked(msg) }
 
 // decode sets m's data, attributes and ordering key. The result points into msg.
 func decode(d *message.Decoder, msg *nats.Msg, m *message.Message) {
