@@ -1,0 +1,54 @@
+# Prometheus alert rules. Scrape /metrics on the health address, and fit the
+# thresholds to your traffic.
+groups:
+  - name: sidepost
+    rules:
+      - alert: SidepostBacklogOld
+        expr: sidepost_oldest_unacked_age_seconds > 1800
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subscription }} has a message that has waited {{ $value | humanizeDuration }}"
+          description: Run `sidepost status` for the state and the last error.
+      - alert: SidepostBacklogGrowing
+        expr: sidepost_backlog_messages > 10000 and deriv(sidepost_backlog_messages[15m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subscription }} is falling behind"
+          description: Raise the concurrency or rate limit, or add replicas.
+      - alert: SidepostDeliveriesFailing
+        expr: |
+          sum without (class) (rate(sidepost_deliveries_total{class!="ack"}[5m]))
+            / sum without (class) (rate(sidepost_deliveries_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the deliveries of {{ $labels.subscription }} fail"
+          description: The console lists recent failures with their reasons.
+      - alert: SidepostDeadLetters
+        expr: increase(sidepost_dead_letters_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subscription }} has dead-lettered messages"
+          description: Fix the cause, then run `sidepost redrive`.
+      - alert: SidepostDeadLetterBlocked
+        expr: sidepost_dead_letter_blocked == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subscription }} cannot publish to its dead-letter topic"
+          description: The messages stay in the backlog. Check that the topic exists and that Sidepost may publish to it.
+      - alert: SidepostMessagesExpired
+        expr: increase(sidepost_expired_messages_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subscription }} has lost messages to its retention"
+          description: Restore delivery or lengthen the retention.
+      - alert: SidepostDiskNearLimit
+        expr: sidepost_disk_bytes / (sidepost_disk_limit_bytes > 0) > 0.8
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The embedded broker has used {{ $value | humanizePercentage }} of its disk limit
+          description: At the limit it refuses publishes. Clear the largest backlog, or grow the volume and SIDEPOST_MAX_DISK_BYTES.
