@@ -168,6 +168,7 @@ type batch struct {
 	sink    *Sink
 	ctx     context.Context
 	message *message.Message
+	trace   traceContext
 }
 
 var batches = sync.Pool{New: func() any { return new(batch) }}
@@ -180,15 +181,20 @@ func (b *batch) Add(m *message.Message) error {
 	return nil
 }
 
+// Propagate adds the W3C trace context headers to the request.
+func (b *batch) Propagate(traceparent, tracestate string) {
+	b.trace = traceContext{traceparent, tracestate}
+}
+
 func (b *batch) Commit() error {
-	err := b.sink.push(b.ctx, b.message)
+	err := b.sink.push(b.ctx, b.message, b.trace)
 	*b = batch{}
 	batches.Put(b)
 	return err
 }
 
-func (s *Sink) push(ctx context.Context, m *message.Message) error {
-	req := request{format: s.format, message: m, skipped: &s.skipped}
+func (s *Sink) push(ctx context.Context, m *message.Message, trace traceContext) error {
+	req := request{format: s.format, message: m, trace: trace, skipped: &s.skipped}
 	if s.tokens != nil {
 		var err error
 		if req.token, err = s.tokens.Token(ctx); err != nil {

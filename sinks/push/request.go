@@ -94,8 +94,12 @@ type request struct {
 	*format
 	message *message.Message
 	token   string
+	trace   traceContext
 	skipped *atomic.Uint64
 }
+
+// A traceContext is empty unless deliveries are traced.
+type traceContext struct{ parent, state string }
 
 // An encoder holds a request's bytes. It is borrowed only while they are being
 // written, so a few serve thousands of connections.
@@ -131,6 +135,12 @@ func (e *encoder) encode(r request) []byte {
 		b = append(append(append(b, "Authorization: Bearer "...), r.token...), "\r\n"...)
 	} else if r.basicAuth != "" {
 		b = append(append(append(b, "Authorization: Basic "...), r.basicAuth...), "\r\n"...)
+	}
+	if r.trace.parent != "" {
+		b = appendHeader(b, "traceparent", r.trace.parent)
+	}
+	if r.trace.state != "" {
+		b = r.appendIfLegal(b, "tracestate", r.trace.state)
 	}
 	if r.cloudEvents {
 		b = r.appendIfLegal(b, "ce-id", m.ID)
@@ -224,11 +234,12 @@ var reservedHeaders = []string{
 }
 
 // reserves reports whether a header is not a publisher's to set.
-func (f *format) reserves(name string) bool {
+func (r request) reserves(name string) bool {
 	is := func(reserved string) bool { return len(name) == len(reserved) && strings.EqualFold(name, reserved) }
 	starts := func(prefix string) bool { return strings.EqualFold(name[:min(len(name), len(prefix))], prefix) }
 	return slices.ContainsFunc(reservedHeaders, is) || starts("x-goog-pubsub-") || starts("proxy-") ||
-		f.authorizes && (is("Authorization") || is("X-Serverless-Authorization"))
+		r.authorizes && (is("Authorization") || is("X-Serverless-Authorization")) ||
+		r.trace.parent != "" && (is("traceparent") || is("tracestate"))
 }
 
 func (r request) appendIfLegal(b []byte, name, value string) []byte {
