@@ -99,6 +99,8 @@ func (s *Subscription) Acknowledge(ackIDs []string) (Rejected, error) {
 		if s.backlog.ordered { // a request is a set
 			slices.SortFunc(ids, func(a, b ackID) int { return cmp.Compare(a.seq, b.seq) })
 		}
+		before := s.pulls.stats.Acked
+		defer func() { s.pulls.stats.Rate.Add(int(s.pulls.stats.Acked-before), now) }()
 		for _, id := range ids {
 			l, ok := s.current(id, now)
 			switch {

@@ -16,6 +16,9 @@ func segmentBytes(maxBytes int64) int64 {
 	return min(max(maxBytes/8, 4096), seglog.DefaultSegmentBytes)
 }
 
+// Bytes is the size of all logs.
+func (b *Broker) Bytes() int64 { return b.bytes.Load() }
+
 func (b *Broker) full() bool { return b.opts.MaxBytes > 0 && b.bytes.Load() >= b.opts.MaxBytes }
 
 // recount brings t's share of the broker's size up to date.

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/internal/filter"
+	"github.com/sidepost/sidepost/internal/meter"
 	"github.com/sidepost/sidepost/internal/transform"
 )
 
@@ -237,10 +238,11 @@ func (s *Subscription) Origin() Origin {
 type Stats struct {
 	Backlog uint64    // unacked messages, and those that the filter has yet to see
 	Oldest  time.Time // when the first of them was published
-	// The next four count what pull clients do.
+	// The next five count what pull clients do.
 	Leased       int
 	Acked        uint64
-	Nacked       uint64 // or left to expire
+	Rate         meter.Rate // of acks
+	Nacked       uint64     // or left to expire
 	DeadLettered uint64
 	Expired      uint64 // dropped by retention
 	Filtered     uint64 // or dropped by a transform

@@ -69,16 +69,24 @@ func (c *Config) printVariables(p *printer) {
 	}
 }
 
+// Redacted returns a copy of s without the secrets that its URLs may hold.
+func Redacted(s *pubsubpb.Subscription) *pubsubpb.Subscription {
+	s = proto.CloneOf(s)
+	if push := s.GetPushConfig(); push.GetPushEndpoint() != "" {
+		push.PushEndpoint = redact.URL(push.PushEndpoint)
+		if token := push.GetOidcToken(); strings.Contains(token.GetAudience(), "://") {
+			token.Audience = redact.URL(token.Audience)
+		}
+	}
+	return s
+}
+
 func (c *Config) printSubscription(p *printer, s Subscription) {
 	p.heading("Subscription " + s.Name)
-	shown := proto.CloneOf(s.Subscription)
+	shown := Redacted(s.Subscription)
 	shown.Name, shown.State = "", pubsubpb.Subscription_STATE_UNSPECIFIED
 	pushes := shown.GetPushConfig().GetPushEndpoint() != ""
 	if pushes {
-		shown.PushConfig.PushEndpoint = redact.URL(shown.PushConfig.PushEndpoint)
-		if token := shown.PushConfig.GetOidcToken(); strings.Contains(token.GetAudience(), "://") {
-			token.Audience = redact.URL(token.Audience)
-		}
 		s.Delivery.PushTimeout = s.Delivery.EffectivePushTimeout(s.Subscription, c.Source.Kind)
 	} else {
 		shown.PushConfig = nil

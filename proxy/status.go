@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sidepost/sidepost/internal/meter"
 )
 
 // LatencyBounds are the upper bounds of the buckets in [Status.Latency].
@@ -43,7 +45,7 @@ type Status struct {
 	Latency    [len(LatencyBounds) + 1]uint64
 	LatencySum time.Duration
 
-	LastDelivery time.Time
+	Rate meter.Rate // of acked messages
 	// Failures are the most recent, oldest first.
 	Failures []Failure
 
@@ -96,7 +98,7 @@ func (s *Status) countBatch(messages int, took time.Duration, now time.Time) {
 	bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
 	s.Latency[bucket]++
 	s.LatencySum += took
-	s.LastDelivery = now
+	s.Rate.Add(messages, now)
 }
 
 func (s *Status) clearRefusal(id string) {

@@ -83,10 +83,8 @@ func NewGRPCServer(opts Options) *grpc.Server {
 func register(server grpc.ServiceRegistrar, opts Options) {
 	if opts.Broker == nil {
 		server = publishOnly{server}
-	} else {
-		opts.Topics = brokerTopics{opts.Broker}
 	}
-	pub := &publisher{Options: opts}
+	pub := newPublisher(opts)
 	server.RegisterService(withRaw(pubsubpb.Publisher_ServiceDesc, "Publish", pub.publish), pub)
 
 	sub := &subscriber{Options: opts}

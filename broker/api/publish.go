@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/internal/wire"
@@ -149,4 +151,15 @@ func readPublishRequest(request []byte) (topic string, messages []message.Messag
 		i++
 	}
 	return topic, messages, nil
+}
+
+// Publish is the API's Publish for a caller inside the process.
+func Publish(ctx context.Context, opts Options, req *pubsubpb.PublishRequest) (*pubsubpb.PublishResponse, error) {
+	request, err := proto.Marshal(req)
+	if err != nil {
+		return nil, asInvalid(err)
+	}
+	raw, err := newPublisher(opts).publish(ctx, request)
+	response := &pubsubpb.PublishResponse{}
+	return response, cmp.Or(err, proto.Unmarshal(raw, response))
 }

@@ -18,6 +18,13 @@ type publisher struct {
 	chains sync.Map // topic name to *topicChain
 }
 
+func newPublisher(opts Options) *publisher {
+	if opts.Broker != nil {
+		opts.Topics = brokerTopics{opts.Broker}
+	}
+	return &publisher{Options: opts}
+}
+
 func (p *publisher) CreateTopic(_ context.Context, t *pubsubpb.Topic) (*pubsubpb.Topic, error) {
 	if err := asInvalid(config.NormalizeTopic(t)); err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ package deadletter
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
@@ -72,4 +73,23 @@ func Original(m *message.Message) message.Message {
 		}
 	}
 	return original
+}
+
+// From reports whether a letter says that it came from the given subscription.
+func From(letter *message.Message, subscription string) bool {
+	id, _ := letter.Attributes.Get(Subscription)
+	project, _ := letter.Attributes.Get(Project)
+	return id == resource.ID(subscription) && project == resource.Project(subscription)
+}
+
+// Revive returns a letter's message with its first publish time. A letter does
+// not record the first ID, so it keeps its own.
+func Revive(letter *message.Message) message.Message {
+	m := Original(letter)
+	m.ID, m.PublishTime = letter.ID, letter.PublishTime
+	text, _ := letter.Attributes.Get(PublishTime)
+	if published, err := time.Parse(time.RFC3339, text); err == nil {
+		m.PublishTime = published.UTC()
+	}
+	return m
 }

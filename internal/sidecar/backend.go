@@ -1,8 +1,11 @@
 package sidecar
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
+	"math"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
@@ -10,6 +13,7 @@ import (
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 )
 
@@ -21,6 +25,15 @@ type backend interface {
 	changes() <-chan struct{}
 	// schemas returns the schemas of a topic that a subscription is about to join.
 	schemas(topic *pubsubpb.Topic) schema.Topic
+	// open returns a source for any subscription, for a sink of the given shape, and what closes it.
+	open(subscription string, shape proxy.Shape) (proxy.Source, func() error, error)
+
+	subscriptions() []*pubsubpb.Subscription
+	inventory(context.Context) inventory
+	// peek is [broker.Subscription.Peek].
+	peek(subscription string, visit func(*message.Message) bool) error
+	publish(context.Context, *pubsubpb.PublishRequest) (*pubsubpb.PublishResponse, error)
+
 	// expose fills in what the API serves from.
 	expose(*api.Options)
 	close() error
@@ -36,6 +49,26 @@ type target struct {
 	// open returns its source, for a sink of the given shape, and what closes that.
 	open func(proxy.Shape) (proxy.Source, func() error)
 }
+
+// external is what is the same for all brokers but the embedded one: they
+// serve only what is declared, which never changes.
+type external struct{ cfg *config.Config }
+
+func (external) changes() <-chan struct{} { return nil }
+
+func (e external) subscriptions() (all []*pubsubpb.Subscription) {
+	for _, sub := range e.cfg.Subscriptions {
+		all = append(all, sub.Subscription)
+	}
+	return all
+}
+
+func (external) peek(string, func(*message.Message) bool) error {
+	return errors.New("only the embedded broker can show messages without consuming them")
+}
+
+// perKey is how many messages of one ordering key are worth leasing for a sink.
+func perKey(shape proxy.Shape) int { return cmp.Or(shape.Batch.Messages, math.MaxInt) }
 
 func openBackend(ctx context.Context, cfg *config.Config, log *slog.Logger) (backend, error) {
 	switch cfg.Source.Kind {

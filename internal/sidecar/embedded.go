@@ -1,22 +1,18 @@
 package sidecar
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"math"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sources/embedded"
 )
@@ -73,87 +69,49 @@ func (e *embeddedBackend) targets() []target {
 			Subscription: sub, generation: s.Generation(), filtered: true,
 			schemas: e.schemasOf(func() *pubsubpb.SchemaSettings { return s.Topic().GetSchemaSettings() }),
 			open: func(shape proxy.Shape) (proxy.Source, func() error) {
-				perKey := cmp.Or(shape.Batch.Messages, math.MaxInt)
-				return embedded.New(e.broker, s, perKey), func() error { return nil }
+				return embedded.New(e.broker, s, perKey(shape)), nothingToClose
 			},
 		})
 	}
 	return targets
 }
 
-// declare makes the broker's resources match the settings. If that would take
-// deleting one, it changes nothing.
-func (e *embeddedBackend) declare() error {
-	var faults []error
-	for _, want := range e.cfg.Subscriptions {
-		if s, err := e.broker.Subscription(want.GetName()); err == nil {
-			faults = append(faults, checkImmutable(s, want.Subscription))
-		}
+func nothingToClose() error { return nil }
+
+func (e *embeddedBackend) open(subscription string, shape proxy.Shape) (proxy.Source, func() error, error) {
+	s, err := e.broker.Subscription(subscription)
+	if err != nil {
+		return nil, nil, err
 	}
-	if err := errors.Join(faults...); err != nil {
+	return embedded.New(e.broker, s, perKey(shape)), nothingToClose, nil
+}
+
+func (e *embeddedBackend) subscriptions() (all []*pubsubpb.Subscription) {
+	for _, s := range e.broker.Subscriptions() {
+		all = append(all, s.Settings())
+	}
+	return all
+}
+
+func (e *embeddedBackend) inventory(context.Context) inventory {
+	inv := inventory{diskBytes: e.broker.Bytes()}
+	for _, t := range e.broker.Topics() {
+		inv.topics = append(inv.topics, t.GetName())
+	}
+	for _, s := range e.broker.Subscriptions() {
+		inv.subscriptions = append(inv.subscriptions, holding{s.Settings(), s.Topic().GetName(), new(s.Stats())})
+	}
+	return inv
+}
+
+func (e *embeddedBackend) peek(subscription string, visit func(*message.Message) bool) error {
+	s, err := e.broker.Subscription(subscription)
+	if err != nil {
 		return err
 	}
-	for _, want := range e.cfg.Schemas {
-		if err := e.declareSchema(want); err != nil {
-			return err
-		}
-	}
-	for _, want := range e.cfg.Topics {
-		_, err := e.broker.UpdateTopic(want.GetName(), replaceWith(want))
-		if status.Code(err) == codes.NotFound {
-			err = e.broker.CreateTopic(want)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	for _, want := range e.cfg.Subscriptions {
-		_, err := e.broker.UpdateSubscription(want.GetName(), broker.Declared, replaceWith(want.Subscription))
-		if status.Code(err) == codes.NotFound {
-			_, err = e.broker.CreateSubscription(want.Subscription, broker.Declared)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.Peek(visit)
 }
 
-// declareSchema commits a new revision if the definition has changed.
-func (e *embeddedBackend) declareSchema(want *pubsubpb.Schema) error {
-	have, err := e.broker.SchemaRevision(want.GetName(), "")
-	switch {
-	case err != nil:
-		_, err = e.broker.CreateSchema(want)
-	case have.GetDefinition() != want.GetDefinition() || !proto.Equal(have.GetCompiledProtoSchema(), want.GetCompiledProtoSchema()):
-		if _, err = e.broker.CommitSchema(want); status.Code(err) == codes.InvalidArgument {
-			err = fmt.Errorf("%s; keep the change compatible, or declare a schema with another name", status.Convert(err).Message())
-		}
-	}
-	return err
-}
-
-func replaceWith[M proto.Message](want M) func(M) error {
-	return func(current M) error {
-		proto.Reset(current)
-		proto.Merge(current, want)
-		return nil
-	}
-}
-
-func checkImmutable(s *broker.Subscription, want *pubsubpb.Subscription) error {
-	var was string
-	switch have := s.Settings(); {
-	case have.GetDetached():
-		was = "was detached"
-	case s.Topic().GetName() != want.GetTopic():
-		was = "has the topic " + s.Topic().GetName()
-	case have.GetFilter() != want.GetFilter():
-		was = fmt.Sprintf("has the filter %q", have.GetFilter())
-	case have.GetEnableMessageOrdering() != want.GetEnableMessageOrdering():
-		was = fmt.Sprintf("has message ordering set to %t", have.GetEnableMessageOrdering())
-	default:
-		return nil
-	}
-	return fmt.Errorf("subscription %s %s, which cannot change; restore that setting, or declare a subscription with another name", want.GetName(), was)
+func (e *embeddedBackend) publish(ctx context.Context, req *pubsubpb.PublishRequest) (*pubsubpb.PublishResponse, error) {
+	return api.Publish(ctx, api.Options{Broker: e.broker}, req)
 }

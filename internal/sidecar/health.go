@@ -3,6 +3,8 @@ package sidecar
 import (
 	"io"
 	"net/http"
+
+	"github.com/sidepost/sidepost/internal/metrics"
 )
 
 // healthHandler serves what is safe to expose. No probe depends on a
@@ -26,6 +28,7 @@ func (s *Sidecar) healthHandler() http.Handler {
 		case <-r.Context().Done():
 		}
 	})
+	mux.Handle("GET /metrics", metrics.Handler(s.report))
 	if s.issuer != nil {
 		mux.Handle("/", s.issuer)
 	}

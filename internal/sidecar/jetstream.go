@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math"
+	"slices"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/schema"
@@ -21,7 +22,7 @@ import (
 // jetStreamBackend is NATS JetStream, shared with other replicas.
 type jetStreamBackend struct {
 	*jetstream.Broker
-	cfg       *config.Config
+	external
 	histories map[string]schema.History // of the declared schemas, as they were at the start
 }
 
@@ -39,7 +40,7 @@ func openJetStream(ctx context.Context, cfg *config.Config, log *slog.Logger) (b
 	if err != nil {
 		return nil, err
 	}
-	j := &jetStreamBackend{Broker: b, cfg: cfg, histories: map[string]schema.History{}}
+	j := &jetStreamBackend{Broker: b, external: external{cfg}, histories: map[string]schema.History{}}
 	if err := j.declare(ctx); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -65,7 +66,6 @@ func (j *jetStreamBackend) declare(ctx context.Context) (err error) {
 	return nil
 }
 
-func (j *jetStreamBackend) changes() <-chan struct{} { return nil }
 func (j *jetStreamBackend) expose(opts *api.Options) { opts.Topics = j }
 func (j *jetStreamBackend) close() error             { return j.Close() }
 
@@ -108,9 +108,31 @@ func (j *jetStreamBackend) fetchSchema(ctx context.Context, name, revisionID str
 	return nil, status.Errorf(codes.NotFound, "no replica has declared revision %q of schema %s", revisionID, name)
 }
 
+func (j *jetStreamBackend) open(subscription string, shape proxy.Shape) (proxy.Source, func() error, error) {
+	if !slices.ContainsFunc(j.cfg.Subscriptions, func(sub config.Subscription) bool { return sub.GetName() == subscription }) {
+		return nil, nil, status.Errorf(codes.NotFound, "subscription %s is not declared", subscription)
+	}
+	source := j.Open(subscription, perKey(shape))
+	return source, source.Close, nil
+}
+
+func (j *jetStreamBackend) inventory(ctx context.Context) inventory {
+	inv := declaredInventory(j.cfg)
+	for i, h := range inv.subscriptions {
+		if count, oldest, err := j.Backlog(ctx, h.settings.GetName()); err == nil { // the state tells of an outage
+			inv.subscriptions[i].stats = &broker.Stats{Backlog: count, Oldest: oldest}
+		}
+	}
+	return inv
+}
+
+func (j *jetStreamBackend) publish(ctx context.Context, req *pubsubpb.PublishRequest) (*pubsubpb.PublishResponse, error) {
+	return api.Publish(ctx, api.Options{Topics: j}, req)
+}
+
 func (j *jetStreamBackend) targets() []target {
 	return declaredTargets(j.cfg, j, func(sub config.Subscription, shape proxy.Shape) (proxy.Source, func() error) {
-		source := j.Open(sub.GetName(), cmp.Or(shape.Batch.Messages, math.MaxInt))
+		source := j.Open(sub.GetName(), perKey(shape))
 		return source, source.Close
 	})
 }

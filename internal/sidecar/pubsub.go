@@ -2,7 +2,9 @@ package sidecar
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	gauth "cloud.google.com/go/auth"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -17,7 +19,7 @@ import (
 
 // pubsubBackend is Google Pub/Sub, or an emulator.
 type pubsubBackend struct {
-	cfg  *config.Config
+	external
 	conn pubsub.Conn
 }
 
@@ -47,12 +49,11 @@ func openPubSub(ctx context.Context, cfg *config.Config) (backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to Pub/Sub: %w", err)
 	}
-	return &pubsubBackend{cfg: cfg, conn: conn}, nil
+	return &pubsubBackend{external{cfg}, conn}, nil
 }
 
-func (p *pubsubBackend) changes() <-chan struct{} { return nil }
-func (p *pubsubBackend) expose(*api.Options)      {}
-func (p *pubsubBackend) close() error             { return p.conn.Close() }
+func (p *pubsubBackend) expose(*api.Options) {}
+func (p *pubsubBackend) close() error        { return p.conn.Close() }
 
 func (p *pubsubBackend) schemas(topic *pubsubpb.Topic) schema.Topic {
 	client := pubsubpb.NewSchemaServiceClient(p.conn)
@@ -66,6 +67,21 @@ func (p *pubsubBackend) schemas(topic *pubsubpb.Topic) schema.Topic {
 			return client.GetSchema(ctx, &pubsubpb.GetSchemaRequest{Name: name, View: pubsubpb.SchemaView_FULL})
 		},
 	})
+}
+
+func (p *pubsubBackend) open(subscription string, _ proxy.Shape) (proxy.Source, func() error, error) {
+	source := pubsub.New(p.conn, pubsub.Options{Subscription: subscription})
+	return source, source.Close, nil
+}
+
+func (p *pubsubBackend) inventory(context.Context) inventory { return declaredInventory(p.cfg) }
+
+// publish uses the process's credentials, so only for a topic that the settings name.
+func (p *pubsubBackend) publish(ctx context.Context, req *pubsubpb.PublishRequest) (*pubsubpb.PublishResponse, error) {
+	if !slices.Contains(declaredInventory(p.cfg).topics, req.GetTopic()) {
+		return nil, errors.New("the settings do not name that topic; set SIDEPOST_TOPIC to publish from here")
+	}
+	return pubsubpb.NewPublisherClient(p.conn).Publish(ctx, req)
 }
 
 func (p *pubsubBackend) targets() []target {

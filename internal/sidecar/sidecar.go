@@ -11,6 +11,7 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/tracing"
 )
 
 // A Sidecar runs until Stop.
@@ -23,6 +24,7 @@ type Sidecar struct {
 	backend            backend
 	destinations       *destinations
 	supervisor         *supervisor
+	tracer             *tracing.Tracer // nil unless traces are asked for
 
 	quit     context.Context // ends when someone asks the process to exit
 	askQuit  context.CancelFunc
@@ -57,7 +59,10 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 		s.log.Warn("this replica signs push tokens with a key of its own; if replicas share SIDEPOST_OIDC_ISSUER, give them the same SIDEPOST_OIDC_KEY_FILE or their tokens will be refused")
 	}
 	s.destinations = &destinations{cfg: s.cfg, signer: signer, log: s.log}
-	s.supervisor = newSupervisor(s.backend, s.destinations, s.cfg, s.log)
+	if s.tracer, err = tracing.Start(ctx, s.log); err != nil {
+		return err
+	}
+	s.supervisor = newSupervisor(s.backend, s.destinations, s.tracer, s.cfg, s.log)
 	if err := s.supervisor.start(ctx); err != nil {
 		return err
 	}
@@ -84,6 +89,11 @@ func (s *Sidecar) Done() <-chan struct{} { return s.quit.Done() }
 func (s *Sidecar) Stop() error {
 	if s.supervisor != nil {
 		<-s.supervisor.drain()
+	}
+	flushing, cancel := context.WithTimeout(context.Background(), closeGrace)
+	defer cancel()
+	if err := s.tracer.Stop(flushing); err != nil {
+		s.log.Warn("cannot export the last traces", "error", err)
 	}
 	close(s.stopping)
 	for _, l := range []*listener{s.api, s.admin, s.health} {

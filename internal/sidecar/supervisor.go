@@ -19,6 +19,7 @@ import (
 	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/filter"
 	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/internal/tracing"
 	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/proxy"
 )
@@ -27,6 +28,7 @@ import (
 type supervisor struct {
 	backend      backend
 	destinations *destinations
+	tracer       *tracing.Tracer
 	cfg          *config.Config
 	log          *slog.Logger
 
@@ -42,6 +44,7 @@ type supervisor struct {
 // A loop is one subscription's delivery, under one set of settings.
 type loop struct {
 	target target
+	dest   *destination
 	err    error                       // why it could not start
 	proxy  atomic.Pointer[proxy.Proxy] // nil until its predecessor has drained
 	stop   context.CancelCauseFunc
@@ -51,8 +54,8 @@ type loop struct {
 // errObsolete stops a loop without waiting for its requests: there is nothing left to ack.
 var errObsolete = errors.New("the backlog was replaced")
 
-func newSupervisor(b backend, d *destinations, cfg *config.Config, log *slog.Logger) *supervisor {
-	s := &supervisor{backend: b, destinations: d, cfg: cfg, log: log, drained: make(chan struct{}), loops: map[string]*loop{}}
+func newSupervisor(b backend, d *destinations, tracer *tracing.Tracer, cfg *config.Config, log *slog.Logger) *supervisor {
+	s := &supervisor{backend: b, destinations: d, tracer: tracer, cfg: cfg, log: log, drained: make(chan struct{}), loops: map[string]*loop{}}
 	s.draining, s.startDrain = context.WithCancel(context.Background())
 	s.tasks.Add(1) // the drain is not over before it has begun
 	go func() {
@@ -134,26 +137,30 @@ func (s *supervisor) Admit(ctx context.Context, settings *pubsubpb.Subscription,
 
 // State implements [api.Deliveries].
 func (s *supervisor) State(subscription string) proxy.State {
-	st, _ := s.status(subscription)
-	return st.State
+	if l := s.loop(subscription); l != nil {
+		return l.status().State
+	}
+	return proxy.StateActive
 }
 
-// status reports false for a subscription that is not being delivered.
-func (s *supervisor) status(subscription string) (proxy.Status, bool) {
+// loop returns nil for a subscription that is not being delivered.
+func (s *supervisor) loop(subscription string) *loop {
 	s.mu.Lock()
-	l := s.loops[subscription]
-	s.mu.Unlock()
-	switch {
-	case l == nil:
-		return proxy.Status{State: proxy.StateActive}, false
+	defer s.mu.Unlock()
+	return s.loops[subscription]
+}
+
+func (l *loop) status() proxy.Status {
+	switch p := l.proxy.Load(); {
 	case errors.Is(l.err, errBorrowedCredentials):
-		return proxy.Status{State: proxy.StatePermissionDenied, Problem: l.err.Error()}, true
+		return proxy.Status{State: proxy.StatePermissionDenied, Problem: l.err.Error()}
 	case l.err != nil:
-		return proxy.Status{State: proxy.StateUnavailable, Problem: l.err.Error()}, true
-	case l.proxy.Load() == nil:
-		return proxy.Status{State: proxy.StateActive}, true
+		return proxy.Status{State: proxy.StateUnavailable, Problem: l.err.Error()}
+	case p == nil:
+		return proxy.Status{State: proxy.StateActive}
+	default:
+		return p.Status()
 	}
-	return l.proxy.Load().Status(), true
 }
 
 // drain stops every loop for good. The channel closes when they have all finished.
@@ -199,10 +206,9 @@ func sameDelivery(a, b target) bool {
 func (s *supervisor) replace(previous *loop, t target) *loop {
 	ctx, stop := context.WithCancelCause(s.draining)
 	l := &loop{target: t, stop: stop, done: make(chan struct{})}
-	var dest *destination
 	opts, err := s.proxyOptions(t)
 	if err == nil {
-		dest, err = s.destinations.open(t.Subscription, t.schemas)
+		l.dest, err = s.destinations.open(t.Subscription, t.schemas)
 	}
 	if l.err = err; err != nil {
 		s.log.Error("cannot deliver the subscription", "subscription", t.GetName(), "error", l.err)
@@ -218,17 +224,18 @@ func (s *supervisor) replace(previous *loop, t target) *loop {
 			<-previous.done
 		}
 		if l.err == nil {
-			s.run(ctx, l, dest, opts)
+			s.run(ctx, l, opts)
 		}
 	})
 	return l
 }
 
 // run delivers until ctx ends, then drains.
-func (s *supervisor) run(ctx context.Context, l *loop, dest *destination, opts proxy.Options) {
+func (s *supervisor) run(ctx context.Context, l *loop, opts proxy.Options) {
+	dest := l.dest
 	opts.Ready, opts.Check = dest.ready, dest.check
 	source, closeSource := l.target.open(dest.Shape())
-	p := proxy.Start(source, dest.Sink, opts)
+	p := proxy.Start(source, s.tracer.Wrap(dest.Sink, l.target.GetName()), opts)
 	l.proxy.Store(p)
 	<-ctx.Done()
 

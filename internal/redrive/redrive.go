@@ -1,0 +1,78 @@
+// Package redrive delivers a subscription's dead letters to its destination
+// again. They go straight there, so no other subscription sees them twice.
+package redrive
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sidepost/sidepost/internal/report"
+	"github.com/sidepost/sidepost/proxy"
+)
+
+const (
+	progressInterval = 100 * time.Millisecond
+	drainTimeout     = 8 * time.Second
+	// maxSetAside bounds the letters that one run can hold without delivering them.
+	maxSetAside = 100_000
+)
+
+// A Job is one redrive.
+type Job struct {
+	// Letters reads a subscription of the dead-letter topic.
+	Letters proxy.Source
+	// Quiet is how long Letters must yield nothing to count as empty.
+	Quiet time.Duration
+	Sink  proxy.Sink
+	// Options are those of the subscription whose letters are wanted.
+	Options proxy.Options
+}
+
+// Run tries each letter once, and calls progress as it goes. A letter is acked
+// only once it is delivered; the others are handed back at the end.
+func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Redrive, error) {
+	source := newSource(j.Letters, j.Options.Subscription)
+	j.Options.DeadLetterTopic, j.Options.Filter = "", nil
+	p := proxy.Start(source, j.Sink, j.Options)
+	snapshot := func() report.Redrive {
+		counts := source.snapshot()
+		if failures := p.Status().Failures; len(failures) > 0 {
+			counts.LastFailure = failures[len(failures)-1].Reason
+		}
+		return counts
+	}
+
+	ticker := time.NewTicker(progressInterval)
+	defer ticker.Stop()
+	var err error
+	for done := false; !done && err == nil; {
+		select {
+		case <-ctx.Done():
+			err = errors.New("interrupted")
+		case <-ticker.C:
+			progress(snapshot())
+			source.extendSetAside(ctx)
+			done, err = j.finished(p.Status(), source)
+		}
+	}
+
+	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	p.Drain(finishing)
+	err = errors.Join(err, source.handBack(context.WithoutCancel(ctx)))
+	return snapshot(), err
+}
+
+func (j Job) finished(status proxy.Status, s *source) (bool, error) {
+	refusal := status.State == proxy.StateSchemaMismatch && status.Outcomes[proxy.ClassUnreachable] == 0
+	if status.State != proxy.StateActive && !refusal {
+		return false, errors.New(status.Problem)
+	}
+	idle, setAside := s.idle()
+	if setAside >= maxSetAside {
+		return false, errors.New("too many letters failed or belong to other subscriptions; deal with those first")
+	}
+	// An open file holds its messages until the drain finalizes it.
+	return idle >= j.Quiet && (status.Outstanding.Messages == 0 || j.Sink.Shape().Streams), nil
+}

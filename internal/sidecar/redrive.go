@@ -1,0 +1,97 @@
+package sidecar
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/redrive"
+	"github.com/sidepost/sidepost/internal/report"
+)
+
+// How long a dead-letter subscription must yield nothing to count as empty.
+const (
+	embeddedQuiet = 200 * time.Millisecond
+	externalQuiet = 5 * time.Second
+)
+
+func (s *Sidecar) redrive(w http.ResponseWriter, r *http.Request) {
+	name, dead, err := s.named(r)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	var out *json.Encoder
+	progress := func(counts report.Redrive) {
+		if out == nil {
+			out = startJSON(w)
+		}
+		counts.From = dead
+		_ = out.Encode(counts) // a caller that has gone cancels the request
+		_ = http.NewResponseController(w).Flush()
+	}
+	counts, err := s.supervisor.redrive(r.Context(), name, dead, progress)
+	if err != nil && out == nil {
+		refuse(w, err)
+		return
+	}
+	if counts.Done = true; err != nil {
+		counts.Error = err.Error()
+	}
+	s.log.Info("redrive ended", "subscription", name, "from", dead, "delivered", counts.Delivered, "failed", counts.Failed)
+	progress(counts)
+}
+
+// redrive runs beside the subscription's own loop, on a sink of its own.
+func (s *supervisor) redrive(ctx context.Context, name, dead string, progress func(report.Redrive)) (counts report.Redrive, err error) {
+	l := s.loop(name)
+	switch {
+	case l == nil:
+		return counts, fmt.Errorf("%s has no destination to deliver to; pull its dead letters instead", name)
+	case dead == "" || dead == name:
+		return counts, fmt.Errorf("name the subscription that holds the dead letters of %s with --from", name)
+	case !s.join():
+		return counts, errors.New("the process is draining")
+	}
+	defer s.tasks.Done()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.draining, cancel)()
+
+	job := redrive.Job{Quiet: externalQuiet}
+	if s.cfg.Source.Kind == config.Embedded {
+		job.Quiet = embeddedQuiet
+	}
+	if job.Options, err = s.proxyOptions(l.target); err != nil {
+		return counts, err
+	}
+	dest, err := s.destinations.open(l.target.Subscription, l.target.schemas)
+	if err != nil {
+		return counts, err
+	}
+	defer func() { err = errors.Join(err, dest.close()) }()
+	letters, closeLetters, err := s.backend.open(dead, dest.Shape())
+	if err != nil {
+		return counts, fmt.Errorf("%s; name the subscription that holds the dead letters with --from", status.Convert(err).Message())
+	}
+	defer func() { err = errors.Join(err, closeLetters()) }()
+	job.Letters, job.Sink = letters, s.tracer.Wrap(dest.Sink, name)
+	return job.Run(ctx, progress)
+}
+
+// join makes the drain wait for a call of tasks.Done, unless it has begun.
+func (s *supervisor) join() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining.Err() != nil {
+		return false
+	}
+	s.tasks.Add(1)
+	return true
+}
