@@ -13,6 +13,7 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/sidecar"
+	"github.com/sidepost/sidepost/internal/terminal"
 )
 
 type checkCommand struct {
@@ -107,7 +108,7 @@ func (c checkCommand) previewFile(ctx context.Context, out io.Writer, previews [
 				refused++
 				text = "Refused: " + err.Error()
 			}
-			if _, err := fmt.Fprintf(out, "\nLine %d, for %s\n%s\n", number, p.subscription.Name, strings.TrimRight(text, "\r\n")); err != nil {
+			if _, err := fmt.Fprintf(out, "\nLine %d, for %s\n%s\n", number, p.subscription.Name, terminal.Text(strings.TrimRight(text, "\r\n"))); err != nil {
 				return err
 			}
 		}

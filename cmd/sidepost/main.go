@@ -11,6 +11,7 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/sidecar"
+	"github.com/sidepost/sidepost/internal/terminal"
 )
 
 const description = `Sidepost gives any application Google Pub/Sub's push and export subscriptions. It is set with SIDEPOST_ variables; "sidepost check" prints them.
@@ -21,11 +22,16 @@ Example:
 	echo hello | sidepost publish events`
 
 type commands struct {
-	Run     runCommand     `cmd:"" default:"1" help:"Run the sidecar. This is the default."`
-	Demo    demoCommand    `cmd:"" help:"Run the whole product on sample orders."`
-	Publish publishCommand `cmd:"" help:"Publish each line of a file or of standard input."`
-	Check   checkCommand   `cmd:"" help:"Validate the settings, and preview what messages would become."`
-	Version versionCommand `cmd:"" help:"Print the version."`
+	Run      runCommand      `cmd:"" default:"1" help:"Run the sidecar. This is the default."`
+	Demo     demoCommand     `cmd:"" help:"Run the whole product on sample orders."`
+	Publish  publishCommand  `cmd:"" help:"Publish each line of a file or of standard input."`
+	Check    checkCommand    `cmd:"" help:"Validate the settings, and preview what messages would become."`
+	Status   statusCommand   `cmd:"" help:"Show each subscription's state, backlog, rate and last error."`
+	Redrive  redriveCommand  `cmd:"" help:"Deliver a subscription's dead letters to its destination again."`
+	Wait     waitCommand     `cmd:"" help:"Wait until the sidecar has started."`
+	Drain    drainCommand    `cmd:"" help:"Make the sidecar stop pulling and finish what is running."`
+	Shutdown shutdownCommand `cmd:"" help:"Drain the sidecar and make it exit."`
+	Version  versionCommand  `cmd:"" help:"Print the version."`
 }
 
 const (
@@ -35,12 +41,13 @@ const (
 
 func main() {
 	err := execute(os.Args[1:])
+	stderr := terminal.Writer{To: os.Stderr}
 	if _, ok := errors.AsType[*kong.ParseError](err); ok {
-		fmt.Fprintf(os.Stderr, "%v (see \"sidepost --help\")\n", err)
+		fmt.Fprintf(stderr, "%v (see \"sidepost --help\")\n", err)
 		os.Exit(exitUsage)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
+		fmt.Fprintln(stderr, err)
 		os.Exit(exitFailure)
 	}
 }

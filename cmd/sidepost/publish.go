@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sidepost/sidepost/internal/terminal"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -48,7 +49,12 @@ func (c publishCommand) Run(ctx context.Context) error {
 		return err
 	}
 	defer topic.conn.Close()
-	return publishLines(input, os.Stdout, topic.name, template, func(request *pubsubpb.PublishRequest) ([]string, error) {
+	progress := newProgress()
+	if c.File == "-" && terminal.Is(os.Stdin) {
+		progress.screen = io.Discard // someone is typing there
+	}
+	defer progress.clear()
+	return publishLines(input, &idPrinter{out: terminal.Writer{To: os.Stdout}, progress: progress}, topic.name, template, func(request *pubsubpb.PublishRequest) ([]string, error) {
 		return topic.publish(ctx, request)
 	})
 }

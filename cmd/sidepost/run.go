@@ -57,7 +57,9 @@ func serve(ctx context.Context, stop <-chan struct{}) error {
 	if err != nil {
 		return err
 	}
-	running, err := sidecar.Start(ctx, cfg, logging.New(os.Stderr, cfg.LogLevel, cfg.LogFormat))
+	log, writeCounts := logging.CountRepeats(logging.New(os.Stderr, cfg.LogLevel, cfg.LogFormat), cfg.LogMessageIDs)
+	defer writeCounts()
+	running, err := sidecar.Start(ctx, cfg, log)
 	if err != nil {
 		return err
 	}

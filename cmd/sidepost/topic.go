@@ -1,17 +1,13 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"time"
 
-	gauth "cloud.google.com/go/auth"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -20,9 +16,9 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/internal/sidecar"
 	"github.com/sidepost/sidepost/sources/pubsub"
 )
 
@@ -54,14 +50,7 @@ func dialTopic(ctx context.Context, cfg *config.Config, idOrName string) (*remot
 }
 
 func dialUpstream(ctx context.Context, cfg *config.Config, name string) (*remoteTopic, error) {
-	var creds *gauth.Credentials
-	var err error
-	if cfg.PubSubEmulatorHost == "" {
-		if creds, err = auth.GoogleCredentials(""); err != nil {
-			return nil, err
-		}
-	}
-	conn, err := pubsub.Dial(ctx, cfg.PubSubEmulatorHost, creds)
+	conn, err := sidecar.DialPubSub(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -74,18 +63,18 @@ func dialUpstream(ctx context.Context, cfg *config.Config, name string) (*remote
 }
 
 func dialSidecar(cfg *config.Config, name string) (*remoteTopic, error) {
-	host, port, _ := net.SplitHostPort(cfg.APIAddress) // config has checked it
-	if port == "0" {
-		return nil, errors.New("SIDEPOST_API_ADDRESS has port 0; set it to the address that the running sidepost logged")
-	}
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "localhost"
-	}
-	transport, err := sidecarTransport(cfg)
+	address, err := dialAddress("SIDEPOST_API_ADDRESS", cfg.APIAddress)
 	if err != nil {
 		return nil, err
 	}
-	address := net.JoinHostPort(host, port)
+	secure, err := pinnedTLS(cfg)
+	if err != nil {
+		return nil, err
+	}
+	transport := insecure.NewCredentials()
+	if secure != nil {
+		transport = credentials.NewTLS(secure)
+	}
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(transport), grpc.WithNoProxy())
 	if err != nil {
 		return nil, fmt.Errorf("connect to SIDEPOST_API_ADDRESS: %w", err)
@@ -93,29 +82,8 @@ func dialSidecar(cfg *config.Config, name string) (*remoteTopic, error) {
 	return &remoteTopic{name: name, conn: conn, address: address, token: cfg.APIToken, remedies: map[codes.Code]string{
 		codes.Unavailable:     "start sidepost, or give this command its SIDEPOST_API_ADDRESS and TLS settings",
 		codes.NotFound:        "correct the name, or start sidepost with SIDEPOST_TOPIC=" + name,
-		codes.Unauthenticated: "set SIDEPOST_API_TOKEN to the running sidepost's token",
+		codes.Unauthenticated: tokenRemedy,
 	}}, nil
-}
-
-// sidecarTransport trusts exactly the certificate that the settings give the
-// server, whose names seldom include the address it is reached at from beside it.
-func sidecarTransport(cfg *config.Config) (credentials.TransportCredentials, error) {
-	if cfg.TLSCertFile == "" {
-		return insecure.NewCredentials(), nil
-	}
-	own, err := tls.LoadX509KeyPair(cfg.TLSCertFile, cfg.TLSKeyFile)
-	if err != nil {
-		return nil, fmt.Errorf("read SIDEPOST_TLS_CERT_FILE and SIDEPOST_TLS_KEY_FILE: %w", err)
-	}
-	return credentials.NewTLS(&tls.Config{
-		InsecureSkipVerify: true, // VerifyConnection is stricter
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if !bytes.Equal(state.PeerCertificates[0].Raw, own.Certificate[0]) {
-				return errors.New("the server's certificate is not the one in SIDEPOST_TLS_CERT_FILE")
-			}
-			return nil
-		},
-	}), nil
 }
 
 func (t *remoteTopic) publish(ctx context.Context, request *pubsubpb.PublishRequest) ([]string, error) {

@@ -7,23 +7,23 @@ import (
 	"log/slog"
 	"os"
 
-	"golang.org/x/term"
-
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/terminal"
 )
 
 // New returns a log that writes to w. The format is config.LogText,
 // config.LogJSON, or empty for text on a terminal and JSON elsewhere.
 func New(w io.Writer, level slog.Level, format string) *slog.Logger {
+	safe := terminal.Writer{To: w} // slog lets some control characters through
 	if format == config.LogText || format == "" && isTerminal(w) {
-		return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
+		return slog.New(slog.NewTextHandler(safe, &slog.HandlerOptions{Level: level}))
 	}
-	return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: forCloudLogging}))
+	return slog.New(slog.NewJSONHandler(safe, &slog.HandlerOptions{Level: level, ReplaceAttr: forCloudLogging}))
 }
 
 func isTerminal(w io.Writer) bool {
 	f, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(f.Fd()))
+	return ok && terminal.Is(f)
 }
 
 func forCloudLogging(groups []string, a slog.Attr) slog.Attr {

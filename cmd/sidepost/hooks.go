@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+const probeInterval = 50 * time.Millisecond
+
+type waitCommand struct {
+	Timeout time.Duration `default:"5m" help:"How long to wait (${default})."`
+}
+
+func (waitCommand) Help() string {
+	return `It asks /startup at SIDEPOST_HEALTH_ADDRESS until that passes, and exits 1 if the timeout comes first. Use it in a postStart hook, a health check or a script.
+
+Example:
+
+	sidepost & sidepost wait --timeout 30s && echo hello | sidepost publish events`
+}
+
+func (c waitCommand) Validate() error {
+	if c.Timeout <= 0 {
+		return errors.New("--timeout must be positive, such as 30s")
+	}
+	return nil
+}
+
+func (c waitCommand) Run(ctx context.Context) error {
+	cfg, err := loadSettings()
+	if err != nil {
+		return err
+	}
+	health, err := newListener("SIDEPOST_HEALTH_ADDRESS", cfg.HealthAddress, nil)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	for {
+		if _, err = health.call(ctx, http.MethodGet, "/startup"); err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(probeInterval):
+		case <-ctx.Done():
+			return fmt.Errorf("sidepost did not start within %v: %w", c.Timeout, err)
+		}
+	}
+}
+
+type drainCommand struct{}
+
+func (drainCommand) Help() string {
+	return `It returns once the deliveries under way have ended, or the sidecar's SIDEPOST_DRAIN_TIMEOUT has passed. The sidecar stays up and accepts publishes, but delivers nothing more until it is restarted.
+
+Example:
+
+	sidepost drain`
+}
+
+func (drainCommand) Run(ctx context.Context) error { return postToAdmin(ctx, "/api/drain") }
+
+type shutdownCommand struct{}
+
+func (shutdownCommand) Help() string {
+	return `It waits for the drain, then tells the sidecar to exit 0. Use it to end the sidecar of a job.
+
+Example:
+
+	./my-job; sidepost shutdown`
+}
+
+// Run drains first, and does not wait for the exit, which would kill a hook that shares the sidecar's container.
+func (shutdownCommand) Run(ctx context.Context) error {
+	return postToAdmin(ctx, "/api/drain", "/quitquitquit")
+}
+
+func postToAdmin(ctx context.Context, paths ...string) error {
+	admin, err := adminListener()
+	if err != nil {
+		return err
+	}
+	for _, path := range paths {
+		if _, err := admin.call(ctx, http.MethodPost, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/sidepost/sidepost/internal/report"
+	"github.com/sidepost/sidepost/internal/terminal"
+)
+
+const statusTimeout = 30 * time.Second
+
+type statusCommand struct {
+	JSON bool `help:"Print everything, as JSON."`
+}
+
+func (statusCommand) Help() string {
+	return `It asks the sidecar at SIDEPOST_ADMIN_ADDRESS. Counts start from zero with that process; a dash is a figure that the source does not tell.
+
+Example:
+
+	sidepost status
+	sidepost status --json | jq '.subscriptions[] | select(.state != "ACTIVE")'`
+}
+
+func (c statusCommand) Run(ctx context.Context) error {
+	admin, err := adminListener()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	answer, err := admin.call(ctx, http.MethodGet, "/api/status")
+	if err != nil {
+		return err
+	}
+	var process report.Process
+	if err := json.Unmarshal(answer, &process); err != nil {
+		return fmt.Errorf("%s did not answer as sidepost does: %w; check SIDEPOST_ADMIN_ADDRESS", admin.base, err)
+	}
+	var out bytes.Buffer
+	if c.JSON {
+		_ = json.Indent(&out, bytes.TrimSpace(answer), "", "  ") // it has just parsed
+		out.WriteByte('\n')
+	} else {
+		writeStatus(&out, process)
+	}
+	_, err = out.WriteTo(terminal.Writer{To: os.Stdout})
+	return err
+}
+
+func writeStatus(out *bytes.Buffer, p report.Process) {
+	fmt.Fprintf(out, "Source: %s", p.Source)
+	if p.MaxDiskBytes > 0 {
+		fmt.Fprintf(out, ", disk %.0f%% full", 100*float64(p.DiskBytes)/float64(p.MaxDiskBytes))
+	}
+	if p.Draining {
+		out.WriteString(", draining")
+	}
+	out.WriteString("\n\n")
+	if len(p.Subscriptions) == 0 {
+		out.WriteString("There are no subscriptions. Declare one with SIDEPOST_PUSH_ENDPOINT or SIDEPOST_CONFIG.\n")
+		return
+	}
+
+	name := shortNames(p.Subscriptions)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "SUBSCRIPTION\tKIND\tSTATE\tBACKLOG\tOLDEST\tOUTSTANDING\tRATE\tDEAD-LETTERED")
+	for _, s := range p.Subscriptions {
+		backlog, oldest := "-", "-"
+		if s.Backlog != nil {
+			backlog = strconv.FormatUint(*s.Backlog, 10)
+		}
+		if s.OldestAge != nil {
+			oldest = (time.Duration(*s.OldestAge) * time.Second).String()
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%.1f/s\t%d\n", name(s.Name), s.Kind, s.State, backlog, oldest, s.Outstanding, s.Rate, s.DeadLettered)
+	}
+	_ = table.Flush() // into memory
+	for _, s := range p.Subscriptions {
+		if notes := troubles(s, p.Time); len(notes) > 0 {
+			fmt.Fprintf(out, "\n%s\n  %s\n", name(s.Name), strings.Join(notes, "\n  "))
+		}
+	}
+}
+
+// shortNames leaves out the project if all subscriptions share it.
+func shortNames(subs []report.Subscription) func(string) string {
+	for _, s := range subs {
+		if path.Dir(s.Name) != path.Dir(subs[0].Name) {
+			return func(name string) string { return name }
+		}
+	}
+	return path.Base
+}
+
+func troubles(s report.Subscription, now time.Time) (notes []string) {
+	if s.Problem != "" {
+		notes = append(notes, fmt.Sprintf("%s: %s", s.State, terminal.Line(s.Problem)))
+	}
+	if s.DeadLetterProblem != "" {
+		notes = append(notes, "Cannot forward dead letters: "+terminal.Line(s.DeadLetterProblem))
+	}
+	if len(s.Failures) > 0 {
+		last := s.Failures[len(s.Failures)-1]
+		notes = append(notes, fmt.Sprintf("Last error, %v ago (message %s, attempt %d): %s",
+			now.Sub(last.Time).Round(time.Second), terminal.Line(last.MessageID), last.Attempt, terminal.Line(last.Reason)))
+	}
+	return notes
+}
