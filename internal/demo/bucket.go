@@ -14,13 +14,16 @@ import (
 const bucketName = "archive"
 
 // A bucket is a Cloud Storage bucket kept in a local folder.
-type bucket struct{ dir string }
+type bucket struct {
+	dir           string
+	ordersPerFile int
+}
 
 // A file usually stays open for minutes. This one closes at its flow limit,
 // and its name has no colon, which Windows would refuse.
-func (bucket) subscription() string {
+func (b bucket) subscription() string {
 	return fmt.Sprintf("{name: orders-files, topic: orders, delivery: {maxOutstandingMessages: %d}, cloudStorageConfig: "+
-		"{bucket: %s, filenamePrefix: orders_, filenameDatetimeFormat: YYYY-MM-DDThh_mm_ssZ, filenameSuffix: .txt}}", len(orders), bucketName)
+		"{bucket: %s, filenamePrefix: orders_, filenameDatetimeFormat: YYYY-MM-DDThh_mm_ssZ, filenameSuffix: .txt}}", b.ordersPerFile, bucketName)
 }
 
 func (b bucket) variables() []string { return []string{"SIDEPOST_CLOUD_STORAGE_DIR=" + b.dir} }

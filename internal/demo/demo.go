@@ -36,12 +36,17 @@ var orders = []string{
 // badOrder is the one that fits no table.
 const badOrder = 3
 
-// A destination is one place that the orders go.
-type destination interface {
+// A declaration is one subscription to the orders.
+type declaration interface {
 	// subscription returns its entry in the settings file, on one line.
 	subscription() string
 	// variables returns the settings that the file cannot hold.
 	variables() []string
+}
+
+// A destination is one place that the orders go.
+type destination interface {
+	declaration
 	// show waits for the orders and describes what arrived. It fails if
 	// one is altered, or is still missing when ctx ends.
 	show(ctx context.Context, out io.Writer, run *run) error
@@ -56,42 +61,55 @@ type run struct {
 }
 
 // Run tells the story on out, and writes the product's errors to logs.
-func Run(ctx context.Context, out, logs io.Writer) (err error) {
+func Run(ctx context.Context, out, logs io.Writer) error {
+	return inTemporaryFolder(func(dir string) error {
+		app, err := startEndpoint(dir)
+		if err != nil {
+			return err
+		}
+		defer app.server.Close()
+		sales, err := newTable(dir)
+		if err != nil {
+			return err
+		}
+		archive := bucket{filepath.Join(dir, "buckets"), len(orders)}
+		return withSidecar(ctx, dir, logs, []declaration{app, sales, archive}, func(r *run) error {
+			return r.tell(ctx, out, app, sales, archive)
+		})
+	})
+}
+
+func inTemporaryFolder(work func(dir string) error) error {
 	dir, err := os.MkdirTemp("", "sidepost-demo-")
 	if err != nil {
 		return fmt.Errorf("make the demo's folder: %w", err)
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	return errors.Join(work(dir), os.RemoveAll(dir))
+}
 
-	app, err := startEndpoint(dir)
-	if err != nil {
-		return err
-	}
-	defer app.server.Close()
-	sales, err := newTable(dir)
-	if err != nil {
-		return err
-	}
-	destinations := []destination{app, sales, bucket{filepath.Join(dir, "buckets")}}
-
+// withSidecar runs the product for as long as work takes.
+func withSidecar(ctx context.Context, dir string, logs io.Writer, declarations []declaration, work func(*run) error) (err error) {
 	var r run
-	if r.config, err = settings(dir, destinations); err != nil {
+	if r.config, err = settings(dir, declarations); err != nil {
 		return err
 	}
 	if r.sidecar, err = sidecar.Start(ctx, r.config, logging.New(logs, slog.LevelError, config.LogText)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.sidecar.Stop()) }()
-	fmt.Fprintf(out, "Sidepost is serving the Pub/Sub API at %s, with its data in a temporary folder.\n", r.sidecar.APIAddress())
-
 	r.conn, err = grpc.NewClient("passthrough:///"+r.sidecar.APIAddress(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	if err != nil {
 		return err
 	}
 	defer r.conn.Close()
+	return work(&r)
+}
+
+func (r *run) tell(ctx context.Context, out io.Writer, destinations ...destination) (err error) {
+	fmt.Fprintf(out, "Sidepost is serving the Pub/Sub API at %s, with its data in a temporary folder.\n", r.sidecar.APIAddress())
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if r.ids, err = publish(waiting, r.conn); err != nil {
+	if r.ids, err = publish(waiting, r.conn, orders); err != nil {
 		return fmt.Errorf("publish the orders: %w", err)
 	}
 	fmt.Fprintf(out, "\nPublished %d orders to %s:\n", len(orders), topic)
@@ -99,7 +117,7 @@ func Run(ctx context.Context, out, logs io.Writer) (err error) {
 		fmt.Fprintf(out, "  message %s  %s\n", id, orders[i])
 	}
 	for _, d := range destinations {
-		if err := d.show(waiting, out, &r); err != nil {
+		if err := d.show(waiting, out, r); err != nil {
 			return err
 		}
 	}
@@ -110,7 +128,7 @@ func Run(ctx context.Context, out, logs io.Writer) (err error) {
 }
 
 // settings go through the same loader as a user's, but ignore the environment.
-func settings(dir string, destinations []destination) (*config.Config, error) {
+func settings(dir string, declarations []declaration) (*config.Config, error) {
 	path := filepath.Join(dir, "sidepost.yaml")
 	file := "subscriptions:\n"
 	variables := []string{
@@ -121,7 +139,7 @@ func settings(dir string, destinations []destination) (*config.Config, error) {
 		"SIDEPOST_HEALTH_ADDRESS=127.0.0.1:0",
 		"SIDEPOST_ADMIN_ADDRESS=127.0.0.1:0",
 	}
-	for _, d := range destinations {
+	for _, d := range declarations {
 		file += "  - " + d.subscription() + "\n"
 		variables = append(variables, d.variables()...)
 	}
@@ -131,7 +149,7 @@ func settings(dir string, destinations []destination) (*config.Config, error) {
 	return config.Load(variables, nil)
 }
 
-func publish(ctx context.Context, conn *grpc.ClientConn) (ids []string, err error) {
+func publish(ctx context.Context, conn *grpc.ClientConn, orders []string) (ids []string, err error) {
 	request := &pubsubpb.PublishRequest{Topic: topic}
 	for _, order := range orders {
 		request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: []byte(order)})
