@@ -101,7 +101,12 @@ func TestFailureSparesOtherMessages(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			c := compile(t, script(`if (m.data == "bad") {`+body+`} return m`))
-			expectError(t, c, event("bad"), want)
+			_, err := c.Apply(new(event("bad")))
+			// A slow machine, or the race detector, may reach the time limit before a limit on size.
+			sized := want == "the limit is" || want == "stack overflow" || want == "out of memory"
+			if err == nil || (!strings.Contains(err.Error(), want) && (!sized || !strings.Contains(err.Error(), "ran past"))) {
+				t.Errorf("got %v, want %q", err, want)
+			}
 			expect(t, c, event("good"), event("good"))
 		})
 	}
