@@ -132,6 +132,18 @@ func TestConsolePublishesAndRedrivesAndKeepsTextAsText(t *testing.T) {
 	b.await("#offline", "does not answer")
 }
 
+func TestConsoleShowsWhatIsStuckAndWhy(t *testing.T) {
+	t.Parallel()
+	address := closedAddress(t)
+	p := start(t, "SIDEPOST_PUSH_ENDPOINT=http://"+address)
+	p.client().publish("<b>stuck</b>")
+	b := browse(t, "http://"+p.Admin)
+	b.await("main", "0 of 1 subscriptions active")
+	b.press("tbody a", kb.Enter)
+	b.await("main .notice", address)
+	b.await("#waiting", "<b>stuck</b>")
+}
+
 func TestDemoServesUntilInterruptedAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	temp, out := t.TempDir(), new(output)

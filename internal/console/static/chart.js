@@ -68,7 +68,7 @@ function chart(title, name, lines) {
   const yAxis = h("div", { className: "y" }, top, h("span", {}, "0"));
   const xAxis = h("div", { className: "x" }, start, end);
   return {
-    element: card(title, legend, h("div", { className: "chart", ariaHidden: "true" }, yAxis, drawing.element, xAxis)),
+    element: card(title, [h("div", {}, ...legend)], h("div", { className: "chart", ariaHidden: "true" }, yAxis, drawing.element, xAxis)),
     update() {
       const scale = drawing.update();
       setText(top, format.compact(scale.top));

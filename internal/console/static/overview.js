@@ -43,7 +43,7 @@ function topicCard({ name }) {
   const head = h("tr", {}, column("Subscription", ""), column("State", "state"), column("Trend", "trend"),
     ...figures.map(([label]) => column(label, "number")));
   const body = h("tbody");
-  const table = h("table", { className: "subscriptions" }, h("thead", {}, head), body);
+  const table = h("table", {}, h("thead", {}, head), body);
   const empty = h("p", { className: "empty" }, "This process runs no subscription to it.");
   const show = keyedList(body, (s) => s.name, row);
   return {
