@@ -22,7 +22,7 @@ func Handler(snapshot func() report.Process) http.Handler {
 
 var (
 	diskBytes = prometheus.NewDesc("sidepost_disk_bytes", "Bytes that the embedded broker keeps on disk.", nil, nil)
-	diskLimit = prometheus.NewDesc("sidepost_disk_limit_bytes", "Bytes on disk at which publishing is refused.", nil, nil)
+	diskLimit = prometheus.NewDesc("sidepost_disk_limit_bytes", "Bytes on disk at which publishing is refused; 0 for no limit.", nil, nil)
 
 	backlog          = perSubscription("backlog_messages", "Messages not yet acked.")
 	oldestAge        = perSubscription("oldest_unacked_age_seconds", "Age of the oldest message not yet acked.")
@@ -67,8 +67,6 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	process := c()
 	if process.DiskBytes > 0 || process.MaxDiskBytes > 0 {
 		out <- prometheus.MustNewConstMetric(diskBytes, prometheus.GaugeValue, float64(process.DiskBytes))
-	}
-	if process.MaxDiskBytes > 0 {
 		out <- prometheus.MustNewConstMetric(diskLimit, prometheus.GaugeValue, float64(process.MaxDiskBytes))
 	}
 	for _, sub := range process.Subscriptions {
