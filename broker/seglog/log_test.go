@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sidepost/sidepost/broker/disk/disktest"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -28,6 +29,9 @@ func check(t testing.TB, err error) {
 		t.Fatal(err)
 	}
 }
+
+// pathOf is the path of a segment of the log in the folder "t".
+func pathOf(first uint64) string { return filepath.Join("t", fileName(first)) }
 
 func open(t testing.TB, dir string, m Manifest, o Options) *Log {
 	t.Helper()
@@ -124,11 +128,11 @@ func TestRoundTrip(t *testing.T) {
 
 func TestWaitingAppendsShareOneSync(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		fs, commits := newMemFS(), make(chan struct{}, 100)
+		fs, commits := disktest.New(), make(chan struct{}, 100)
 		l := open(t, "t", fresh, Options{FS: fs, OnAppend: func() { commits <- struct{}{} }})
 		fill(t, l, 1, 1, 8)
 		gate := make(chan struct{})
-		fs.before = func(op string) error {
+		fs.Before = func(op string) error {
 			if op == "sync" {
 				<-gate
 			}
@@ -156,7 +160,7 @@ func TestWaitingAppendsShareOneSync(t *testing.T) {
 }
 
 func TestAppendReadAndRetireConcurrently(t *testing.T) {
-	fs := newMemFS()
+	fs := disktest.New()
 	l := open(t, "t", fresh, Options{FS: fs, SegmentBytes: 4 << 10})
 	var workers sync.WaitGroup
 	for worker := range 8 {
@@ -184,13 +188,13 @@ func TestAppendReadAndRetireConcurrently(t *testing.T) {
 	}
 	workers.Wait()
 	check(t, l.Close())
-	if l.End() != base+3200 || fs.open != 0 {
-		t.Errorf("%d records, %d files open", l.End()-base, fs.open)
+	if l.End() != base+3200 || fs.Opened != 0 {
+		t.Errorf("%d records, %d files open", l.End()-base, fs.Opened)
 	}
 }
 
 func TestBacklogKeepsFewFilesOpenAndReadsInWindows(t *testing.T) {
-	fs := newMemFS()
+	fs := disktest.New()
 	l := open(t, "t", fresh, Options{FS: fs, SegmentBytes: 50 << 10})
 	fill(t, l, 3*maxRecent, 100, 1000)
 	wantNumbered(t, l, base, l.End())
@@ -198,22 +202,22 @@ func TestBacklogKeepsFewFilesOpenAndReadsInWindows(t *testing.T) {
 		seq := base + rand.Uint64N(l.End()-base)
 		wantNumbered(t, l, seq, seq+1)
 	}
-	if fs.open > maxRecent {
-		t.Errorf("%d files are open", fs.open)
+	if fs.Opened > maxRecent {
+		t.Errorf("%d files are open", fs.Opened)
 	}
 
 	r, seq := l.Reader(), base
 	defer r.Close()
 	_, err := r.Read(seq, 99)
 	check(t, err)
-	fs.before = func(op string) error { return fmt.Errorf("%s inside the window", op) }
+	fs.Before = func(op string) error { return fmt.Errorf("%s inside the window", op) }
 	if allocs := testing.AllocsPerRun(98, func() { seq++; _, err := r.Read(seq, 0); check(t, err) }); allocs != 0 {
 		t.Errorf("%v allocations per read", allocs)
 	}
 }
 
 func TestRetire(t *testing.T) {
-	fs := newMemFS()
+	fs := disktest.New()
 	o := Options{FS: fs, SegmentBytes: 1000}
 	l := open(t, "t", fresh, o)
 	fill(t, l, 7, 5, 100) // three sealed segments of ten, and five records more
@@ -229,14 +233,14 @@ func TestRetire(t *testing.T) {
 	// A crash before Remove: the old manifest still works, and the new one cleans up.
 	wantNumbered(t, open(t, "t", fresh, o), base, base+35)
 	l = open(t, "t", l.Manifest(), o)
-	if !slices.Equal(l.Spans(), want) || fs.file(base+10) != nil {
-		t.Fatalf("reopened with %v and %d files", l.Spans(), len(fs.names))
+	if !slices.Equal(l.Spans(), want) || fs.Files[pathOf(base+10)] != nil {
+		t.Fatalf("reopened with %v and %d files", l.Spans(), len(fs.Files))
 	}
 
 	check(t, l.Seal())
 	check(t, l.Remove(l.Retire(func(Span) bool { return false })))
-	if l.Bytes() != 0 || len(fs.names) != 0 || l.Active() != (Span{base + 35, base + 35}) {
-		t.Fatalf("%d bytes in %d files are left", l.Bytes(), len(fs.names))
+	if l.Bytes() != 0 || len(fs.Files) != 0 || l.Active() != (Span{base + 35, base + 35}) {
+		t.Fatalf("%d bytes in %d files are left", l.Bytes(), len(fs.Files))
 	}
 	l = open(t, "t", l.Manifest(), o)
 	fill(t, l, 1, 1, 8)
@@ -245,7 +249,7 @@ func TestRetire(t *testing.T) {
 
 func TestSeqAt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o := Options{FS: newMemFS(), SegmentBytes: 40 << 10}
+		o := Options{FS: disktest.New(), SegmentBytes: 40 << 10}
 		l, start := open(t, "t", fresh, o), time.Now()
 		for range 50 {
 			fill(t, l, 1, 3, 1000)
@@ -265,7 +269,7 @@ func TestSeqAt(t *testing.T) {
 
 func TestTimeNeverGoesBackwards(t *testing.T) {
 	future := timeOf(time.Now().Add(time.Hour).UnixMilli())
-	l := open(t, "t", Manifest{End: base, Newest: future}, Options{FS: newMemFS()})
+	l := open(t, "t", Manifest{End: base, Newest: future}, Options{FS: disktest.New()})
 	fill(t, l, 1, 1, 8)
 	r := l.Reader()
 	defer r.Close()
@@ -277,11 +281,11 @@ func TestTimeNeverGoesBackwards(t *testing.T) {
 func TestResumesAfterFailedWrite(t *testing.T) {
 	for _, failing := range [][]string{{"write"}, {"sync"}, {"write", "truncate"}} {
 		for _, earlier := range []int{0, 2} {
-			fs := newMemFS()
+			fs := disktest.New()
 			l := open(t, "t", fresh, Options{FS: fs})
 			fill(t, l, earlier, 1, 100)
 			before := l.Manifest()
-			fs.before = func(op string) error {
+			fs.Before = func(op string) error {
 				if slices.Contains(failing, op) {
 					return syscall.ENOSPC
 				}
@@ -296,7 +300,7 @@ func TestResumesAfterFailedWrite(t *testing.T) {
 				t.Fatalf("%v fails, but the log changed", failing)
 			}
 
-			fs.before = nil
+			fs.Before = nil
 			fill(t, l, 1, 1, 100)
 			l = open(t, "t", before, Options{FS: fs})
 			if l.End() != before.End+1 {
@@ -308,7 +312,7 @@ func TestResumesAfterFailedWrite(t *testing.T) {
 }
 
 func TestManifestEncoding(t *testing.T) {
-	l := open(t, "t", fresh, Options{FS: newMemFS(), SegmentBytes: 1000})
+	l := open(t, "t", fresh, Options{FS: disktest.New(), SegmentBytes: 1000})
 	fill(t, l, 7, 5, 100)
 	l.Retire(func(s Span) bool { return s.First != base+10 })
 	for _, want := range []Manifest{fresh, l.Manifest()} {

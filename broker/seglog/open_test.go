@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/sidepost/sidepost/broker/disk/disktest"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -50,8 +52,8 @@ func workload(o Options) (stored Manifest, confirmed Span, err error) {
 func TestPowerCutAtEveryStep(t *testing.T) {
 	errPower := errors.New("power cut")
 	for step := 0; ; step++ {
-		fs, left := newMemFS(), step
-		fs.before = func(string) error {
+		fs, left := disktest.New(), step
+		fs.Before = func(string) error {
 			if left--; left < 0 {
 				return errPower
 			}
@@ -62,7 +64,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 			t.Fatalf("step %d: %v", step, err)
 		}
 		for seed := range uint64(10) {
-			o := Options{FS: fs.afterPowerCut(rand.New(rand.NewPCG(seed, uint64(step)))), SegmentBytes: 700}
+			o := Options{FS: fs.AfterPowerCut(rand.New(rand.NewPCG(seed, uint64(step)))), SegmentBytes: 700}
 			l, err := Open("t", stored, o)
 			if err != nil || l.End() < confirmed.End {
 				t.Fatalf("step %d, seed %d: confirmed records are lost: %v", step, seed, err)
@@ -77,29 +79,29 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 }
 
 func TestAdoptedRecordsAreSynced(t *testing.T) {
-	fs := newMemFS()
+	fs := disktest.New()
 	fill(t, open(t, "t", fresh, Options{FS: fs}), 1, 3, 100)
-	f := fs.file(base)
-	f.synced = f.synced[:fileHeaderSize] // killed between write and sync
-	if l := open(t, "t", fresh, Options{FS: fs}); l.End() != base+3 || !bytes.Equal(f.synced, f.data) {
+	f := fs.Files[pathOf(base)]
+	f.Synced = f.Synced[:fileHeaderSize] // killed between write and sync
+	if l := open(t, "t", fresh, Options{FS: fs}); l.End() != base+3 || !bytes.Equal(f.Synced, f.Data) {
 		t.Error("readers can see records that a power cut would lose")
 	}
 }
 
 func TestTornTailOrDamage(t *testing.T) {
 	const damage, second = -1, base + 9
-	flip := func(first uint64, offset int) func(*memFS) {
-		return func(fs *memFS) { fs.file(first).data[offset] ^= 1 }
+	flip := func(first uint64, offset int) func(*disktest.FS) {
+		return func(fs *disktest.FS) { fs.Files[pathOf(first)].Data[offset] ^= 1 }
 	}
-	cut := func(first uint64, size int) func(*memFS) {
-		return func(fs *memFS) { fs.file(first).data = fs.file(first).data[:size] }
+	cut := func(first uint64, size int) func(*disktest.FS) {
+		return func(fs *disktest.FS) { fs.Files[pathOf(first)].Data = fs.Files[pathOf(first)].Data[:size] }
 	}
-	remove := func(first uint64) func(*memFS) {
-		return func(fs *memFS) { delete(fs.names, fileName(first)) }
+	remove := func(first uint64) func(*disktest.FS) {
+		return func(fs *disktest.FS) { delete(fs.Files, pathOf(first)) }
 	}
 	// The log is five commits of three: nine records in one file and six in the next.
 	for name, c := range map[string]struct {
-		harm           func(*memFS)
+		harm           func(*disktest.FS)
 		stale, current int // records kept under either manifest
 	}{
 		"last record cut":           {cut(second, offsetOf(6)-1), 14, damage},
@@ -112,12 +114,12 @@ func TestTornTailOrDamage(t *testing.T) {
 		"first file cut at record":  {cut(base, offsetOf(8)), damage, damage},
 		"first file missing":        {remove(base), damage, damage},
 		"last file missing":         {remove(second), 9, damage},
-		"someone else's file":       {func(fs *memFS) { fs.names["1.seg"] = &memFile{} }, 15, 15},
-		"zeros after the last sync": {func(fs *memFS) { f := fs.file(second); f.data = append(f.data, make([]byte, 999)...) }, 15, 15},
+		"someone else's file":       {func(fs *disktest.FS) { fs.Files[filepath.Join("t", "1.seg")] = &disktest.File{} }, 15, 15},
+		"zeros after the last sync": {func(fs *disktest.FS) { f := fs.Files[pathOf(second)]; f.Data = append(f.Data, make([]byte, 999)...) }, 15, 15},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for i, want := range []int{c.stale, c.current} {
-				fs := newMemFS()
+				fs := disktest.New()
 				o := Options{FS: fs, SegmentBytes: 1000}
 				l := open(t, "t", fresh, o)
 				fill(t, l, 5, 3, 100)
@@ -125,8 +127,8 @@ func TestTornTailOrDamage(t *testing.T) {
 				c.harm(fs)
 				l, err := Open("t", []Manifest{fresh, l.Manifest()}[i], o)
 				if want == damage {
-					if !isDamage(err) || fs.open != 0 {
-						t.Errorf("manifest %d: Open = %v, with %d files open", i, err, fs.open)
+					if !isDamage(err) || fs.Opened != 0 {
+						t.Errorf("manifest %d: Open = %v, with %d files open", i, err, fs.Opened)
 					}
 				} else if err != nil || l.End() != base+uint64(want) {
 					t.Errorf("manifest %d: want %d records: %v", i, want, err)
@@ -137,11 +139,11 @@ func TestTornTailOrDamage(t *testing.T) {
 }
 
 func TestPayloadIsNotTakenForACommit(t *testing.T) {
-	other, fs := newMemFS(), newMemFS()
+	other, fs := disktest.New(), disktest.New()
 	fill(t, open(t, "t", fresh, Options{FS: other}), 5, 1, 100)
-	_, err := open(t, "t", fresh, Options{FS: fs}).Append([]message.Message{{Data: other.file(base).data}})
+	_, err := open(t, "t", fresh, Options{FS: fs}).Append([]message.Message{{Data: other.Files[pathOf(base)].Data}})
 	check(t, err)
-	clear(fs.file(base).data[fileHeaderSize:][:headerSize])
+	clear(fs.Files[pathOf(base)].Data[fileHeaderSize:][:headerSize])
 	if l := open(t, "t", fresh, Options{FS: fs}); l.End() != base {
 		t.Errorf("%d records", l.End()-base)
 	}
@@ -150,11 +152,11 @@ func TestPayloadIsNotTakenForACommit(t *testing.T) {
 func TestDamageInASealedSegmentHidesNoOtherRecord(t *testing.T) {
 	for _, bad := range []int{0, 70, 199} {
 		for _, within := range []int{9, 50} { // the length, the body
-			fs := newMemFS()
+			fs := disktest.New()
 			l := open(t, "t", fresh, Options{FS: fs})
 			fill(t, l, 2, 100, 100)
 			check(t, l.Seal())
-			fs.file(base).data[offsetOf(bad)+within] ^= 1
+			fs.Files[pathOf(base)].Data[offsetOf(bad)+within] ^= 1
 			l = open(t, "t", l.Manifest(), Options{FS: fs})
 			if err := readError(l, base+uint64(bad)); !isDamage(err) {
 				t.Errorf("Read of damaged record %d = %v", bad, err)
@@ -172,14 +174,14 @@ func FuzzRecords(f *testing.F) {
 	f.Add(uint16(offsetOf(1)+8), []byte{255, 255, 255, 127}, true)
 	f.Add(uint16(offsetOf(4)), make([]byte, 300), false)
 	f.Fuzz(func(t *testing.T, offset uint16, junk []byte, sealed bool) {
-		fs, m := newMemFS(), fresh
+		fs, m := disktest.New(), fresh
 		l := open(t, "t", m, Options{FS: fs})
 		fill(t, l, 3, 2, 100)
 		if sealed {
 			check(t, l.Seal())
 			m = l.Manifest()
 		}
-		_, err := fs.file(base).WriteAt(junk, int64(offset)%l.Bytes())
+		_, err := fs.Files[pathOf(base)].WriteAt(junk, int64(offset)%l.Bytes())
 		check(t, err)
 		if l, err = Open("t", m, Options{FS: fs}); isDamage(err) {
 			return
