@@ -59,6 +59,8 @@ func NewGRPCServer(opts Options) *grpc.Server {
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(maxRequestBytes),
 		grpc.ReadBufferSize(128<<10),
 		grpc.WriteBufferSize(128<<10),
 		// A tap runs before the body is read, so a stranger cannot make us buffer one.
@@ -73,7 +75,7 @@ func NewGRPCServer(opts Options) *grpc.Server {
 			return ctx, nil
 		}),
 	)
-	register(server, opts)
+	register(admitting{server}, opts)
 	healthpb.RegisterHealthServer(server, health.NewServer())
 	reflection.Register(server)
 	return server

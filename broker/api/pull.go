@@ -38,8 +38,8 @@ func (o *Options) untilStopping(ctx context.Context) (context.Context, context.C
 // pull is Pull, from an encoded PullRequest to an encoded PullResponse.
 func (s *subscriber) pull(ctx context.Context, request wire.Raw) (wire.Raw, error) {
 	req := &pubsubpb.PullRequest{}
-	if err := proto.Unmarshal(request, req); err != nil {
-		return nil, invalid("decode the request: %v", err)
+	if err := decodeRequest(request, req); err != nil {
+		return nil, err
 	}
 	sub, err := s.subscription(req.GetSubscription())
 	if err != nil {
@@ -84,7 +84,7 @@ type session struct {
 }
 
 func (s *subscriber) StreamingPull(call pubsubpb.Subscriber_StreamingPullServer) error {
-	first, err := call.Recv()
+	first, err := receive(call)
 	if err != nil {
 		return ignoreEOF(err)
 	}
@@ -129,6 +129,15 @@ func (s *subscriber) StreamingPull(call pubsubpb.Subscriber_StreamingPullServer)
 	return ignoreEOF(context.Cause(ctx))
 }
 
+func receive(call pubsubpb.Subscriber_StreamingPullServer) (*pubsubpb.StreamingPullRequest, error) {
+	var request wire.Raw
+	if err := call.RecvMsg(&request); err != nil {
+		return nil, err
+	}
+	req := &pubsubpb.StreamingPullRequest{}
+	return req, decodeRequest(request, req)
+}
+
 func ignoreEOF(err error) error {
 	if errors.Is(err, io.EOF) {
 		return nil
@@ -166,7 +175,7 @@ func (c *session) send(received []byte, rest *pubsubpb.StreamingPullResponse) er
 // read serves the client's later requests until one fails or there are no more.
 func (c *session) read() error {
 	for {
-		req, err := c.call.Recv()
+		req, err := receive(c.call)
 		if err != nil {
 			return err
 		}

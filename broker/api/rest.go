@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -23,8 +25,15 @@ import (
 	"github.com/sidepost/sidepost/internal/wire"
 )
 
-// maxBodyBytes is Pub/Sub's limit on the body of a REST request.
-const maxBodyBytes = 10 << 20
+const (
+	// maxBodyBytes is Pub/Sub's limit on the body of a REST request.
+	maxBodyBytes = 10 << 20
+	// maxBodyValues is above what the fullest publish needs. Decoded, a body of
+	// empty objects would take fifty times its size.
+	maxBodyValues = 250_000
+	// bodyCopies is how often a body is in memory: as JSON, as a message and encoded.
+	bodyCopies = 3
+)
 
 // systemParameters are those that Google's clients add to any call, with or without a leading $.
 var systemParameters = []string{"alt", "prettyPrint", "key", "quotaUser", ".xgafv", "xgafv"}
@@ -56,9 +65,18 @@ func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	if err != nil {
 		return nil, invalid("the query string is not percent-encoded correctly")
 	}
-	body, err := readBody(w, r)
+	var body []byte
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	done, err := admit(r.Context(), local, func() (size int, err error) {
+		body, err = readBody(w, r)
+		return len(body) * bodyCopies, err
+	})
+	defer done()
 	if err != nil {
 		return nil, err
+	}
+	if tooManyValues(body) {
+		return nil, invalid("the body has more than %d keys and values; send less at a time", maxBodyValues)
 	}
 	request, err := route.request(name, query, body)
 	if err != nil {
@@ -100,6 +118,20 @@ func readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
 		return nil, invalid("read the body: %v", err)
 	}
 	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))), nil
+}
+
+// tooManyValues leaves a malformed body for protojson to explain.
+func tooManyValues(body []byte) bool {
+	if bytes.Count(body, []byte(",")) < maxBodyValues/2 {
+		return false
+	}
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(body), jsontext.AllowDuplicateNames(true))
+	for range maxBodyValues {
+		if _, err := decoder.ReadToken(); err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // request builds a request from the parts of a call. The path has the last word.

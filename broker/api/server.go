@@ -38,7 +38,7 @@ func NewServer(opts Options, log *slog.Logger) *Server {
 
 // Serve serves until Stop, or until the listener fails. It closes the listener.
 func (s *Server) Serve(l net.Listener) error {
-	http2, http1 := split(l)
+	http2, http1 := split(newIntake(l))
 	restErr := make(chan error, 1)
 	go func() { restErr <- s.rest.Serve(http1) }()
 	grpcErr := s.grpc.Serve(http2)
