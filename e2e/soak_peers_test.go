@@ -1,0 +1,204 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/internal/bigquerytest"
+	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/internal/storagetest"
+)
+
+// newSoakApp starts an application that refuses poison, and returns its address.
+func newSoakApp(t *testing.T, book *ledger) string {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var pushed envelope
+		if json.NewDecoder(r.Body).Decode(&pushed) != nil {
+			panic(http.ErrAbortHandler) // the request was cut short
+		}
+		e := book.read(pushed.Message.Data)
+		book.identify(pushed.Message.ID, e)
+		if e.poison() {
+			w.WriteHeader(http.StatusInternalServerError)
+			return
+		}
+		book.deliver(soakApp, e)
+	}))
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
+}
+
+// A ledgerTable refuses poison, and moves its rows to the ledger in each outage.
+type ledgerTable struct {
+	table
+	book *ledger
+}
+
+const soakColumns = "n INT64"
+
+func newSoakTable(t *testing.T, book *ledger) ledgerTable {
+	tb := ledgerTable{newTable(t, soakColumns), book}
+	tb.RefuseRows(func(row bigquerytest.Row) string {
+		if eventOf(row).poison() {
+			return "poison"
+		}
+		return ""
+	})
+	return tb
+}
+
+func eventOf(row bigquerytest.Row) event {
+	n, _ := row["n"].(int64)
+	return event(n)
+}
+
+func (tb ledgerTable) outage() (end func()) {
+	tb.Deny(true) // so that no row comes between reading and emptying
+	for _, row := range tb.Rows(tableName) {
+		tb.book.deliver(soakTable, eventOf(row))
+	}
+	tb.DeleteTable(tableName)
+	tb.set(soakColumns)
+	return func() { tb.Deny(false) }
+}
+
+func (tb ledgerTable) collect() { tb.outage()() }
+
+// A ledgerBucket moves each file to the ledger as soon as it is finalized.
+type ledgerBucket struct {
+	bucket
+	book *ledger
+	mu   sync.Mutex // keeps files in the order of their arrival
+}
+
+func newSoakBucket(t *testing.T, book *ledger) *ledgerBucket {
+	b := &ledgerBucket{bucket: newBucket(t), book: book}
+	b.heal()
+	return b
+}
+
+func (b *ledgerBucket) serve(w http.ResponseWriter, r *http.Request, service http.Handler) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	service.ServeHTTP(w, r)
+	for _, object := range b.Objects(bucketName) {
+		for line := range bytes.Lines(object.Content) {
+			b.book.deliver(soakFiles, b.book.read(bytes.TrimSuffix(line, []byte("\n"))))
+		}
+		path := "/storage/v1/b/" + bucketName + "/o/" + url.PathEscape(object.Name)
+		service.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodDelete, path, nil))
+	}
+}
+
+func (b *ledgerBucket) heal() { b.FailAll(b.serve) }
+
+func (b *ledgerBucket) outage() (end func()) {
+	b.FailAll(storagetest.Unavailable)
+	return b.heal
+}
+
+func (b *ledgerBucket) lostReplies() (end func()) {
+	b.FailAll(func(_ http.ResponseWriter, r *http.Request, service http.Handler) {
+		b.serve(httptest.NewRecorder(), r, service)
+		panic(http.ErrAbortHandler)
+	})
+	return b.heal
+}
+
+// A soakClient outlives restarts. It never retries a publish, so that each
+// event has one place in the topic.
+type soakClient struct {
+	publisher  pubsubpb.PublisherClient
+	subscriber pubsubpb.SubscriberClient
+	book       *ledger
+}
+
+const soakTick = 40 * time.Millisecond
+
+func dialSoak(t *testing.T, address string, book *ledger) soakClient {
+	conn, err := grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: soakTick, MaxDelay: soakTick}, MinConnectTimeout: patience}))
+	must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return soakClient{pubsubpb.NewPublisherClient(conn), pubsubpb.NewSubscriberClient(conn), book}
+}
+
+func (c soakClient) publish(ctx context.Context) {
+	for first := event(0); pause(ctx, soakTick); first += soakBatch {
+		request := &pubsubpb.PublishRequest{Topic: topic}
+		for e := first; e < first+soakBatch; e++ {
+			request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: e.data(), OrderingKey: e.key()})
+		}
+		response, err := c.publisher.Publish(ctx, request)
+		if code := status.Code(err); code != codes.OK && code != codes.Unavailable && code != codes.Canceled {
+			c.book.t.Errorf("publish: %v", err)
+			pause(ctx, time.Second)
+		}
+		for i, id := range response.GetMessageIds() {
+			c.book.confirm(id, first+event(i))
+		}
+	}
+}
+
+// work is a pull client that nacks poison.
+func (c soakClient) work(ctx context.Context) {
+	c.receive(ctx, "projects/local/subscriptions/"+soakWorker, func(m *pubsubpb.PubsubMessage) bool {
+		e := c.book.read(m.GetData())
+		c.book.identify(m.GetMessageId(), e)
+		if !e.poison() {
+			c.book.deliver(soakWorker, e)
+		}
+		return !e.poison()
+	})
+}
+
+func (c soakClient) collectDeadLetters(ctx context.Context) {
+	c.receive(ctx, deadSubscription, func(m *pubsubpb.PubsubMessage) bool {
+		c.book.deadLetter(m.GetAttributes()[deadletter.Subscription], c.book.read(m.GetData()))
+		return true
+	})
+}
+
+// receive acks what handle accepts and nacks the rest, on one stream after another.
+func (c soakClient) receive(ctx context.Context, subscription string, handle func(*pubsubpb.PubsubMessage) bool) {
+	for pause(ctx, soakTick) {
+		stream, err := c.subscriber.StreamingPull(ctx)
+		request := &pubsubpb.StreamingPullRequest{Subscription: subscription, StreamAckDeadlineSeconds: 10}
+		for err == nil {
+			_ = stream.Send(request) // Recv reports the failure
+			var response *pubsubpb.StreamingPullResponse
+			response, err = stream.Recv()
+			request = new(pubsubpb.StreamingPullRequest)
+			for _, m := range response.GetReceivedMessages() {
+				if handle(m.GetMessage()) {
+					request.AckIds = append(request.AckIds, m.GetAckId())
+				} else {
+					request.ModifyDeadlineAckIds = append(request.ModifyDeadlineAckIds, m.GetAckId())
+					request.ModifyDeadlineSeconds = append(request.ModifyDeadlineSeconds, 0)
+				}
+			}
+		}
+	}
+}
