@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/sidepost/sidepost/internal/wake"
 )
 
 const (
@@ -50,7 +52,7 @@ type receipt struct {
 // leases tracks what needs extending, and how long messages tend to be held.
 type leases struct {
 	receipts map[*receipt]struct{}
-	wake     signal
+	wake     wake.Signal
 	// holds counts recent messages by the whole seconds for which they were held.
 	holds [maxExtension/time.Second + 1]uint32
 }
@@ -61,7 +63,7 @@ func (l *leases) open(deliveries []Delivery, now time.Time, length time.Duration
 		r.items[i].Delivery, r.items[i].receipt = &deliveries[i], r
 	}
 	l.receipts[r] = struct{}{}
-	l.wake.send()
+	l.wake.Send()
 	return r
 }
 

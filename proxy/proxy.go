@@ -25,6 +25,7 @@ import (
 	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/filter"
 	"github.com/sidepost/sidepost/internal/transform"
+	"github.com/sidepost/sidepost/internal/wake"
 )
 
 // Options are a subscription's delivery settings. Only Subscription is required.
@@ -93,9 +94,9 @@ type Proxy struct {
 
 	alarm   *time.Timer
 	alarmAt time.Time
-	arrived signal // for the filling batch
-	room    signal // for the receiver
-	idle    signal // for Drain
+	arrived wake.Signal // for the filling batch
+	room    wake.Signal // for the receiver
+	idle    wake.Signal // for Drain
 }
 
 // Start begins to deliver from source to sink. The caller closes both after Drain.
@@ -111,11 +112,11 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 		source: source, sink: sink, traits: source.Traits(), shape: shape, opts: opts,
 		queue:   queue{keys: map[string]*key{}, barriers: map[string]*barrier{}},
 		pace:    newPace(shape, opts.RateLimit),
-		leases:  leases{receipts: map[*receipt]struct{}{}, wake: newSignal()},
-		outbox:  outbox{some: newSignal(), enough: newSignal()},
+		leases:  leases{receipts: map[*receipt]struct{}{}, wake: wake.New()},
+		outbox:  outbox{some: wake.New(), enough: wake.New()},
 		status:  Status{Outcomes: map[Class]uint64{}},
 		batches: map[*batch]struct{}{},
-		arrived: newSignal(), room: newSignal(), idle: newSignal(),
+		arrived: wake.New(), room: wake.New(), idle: wake.New(),
 	}
 	var pull, upkeep context.Context
 	pull, p.stopPulling = context.WithCancel(context.Background())
@@ -182,7 +183,7 @@ func (p *Proxy) handBackUnstarted() bool {
 	}
 	// A key that is in a batch follows that batch, so that its acks go first.
 	p.handBackWhere(func(it *item) bool { return it.key == nil || it.key.batch == nil })
-	p.outbox.enough.send()
+	p.outbox.enough.Send()
 	return p.running == 0 && !p.mailing
 }
 
@@ -190,14 +191,14 @@ func (p *Proxy) handBackUnstarted() bool {
 func (p *Proxy) advance(now time.Time) {
 	p.adjustLimit()
 	if p.filling != nil {
-		p.arrived.send()
+		p.arrived.Send()
 	}
 	if p.draining {
-		p.idle.send()
+		p.idle.Send()
 		return
 	}
 	if p.flow.blocked && p.hasRoom() {
-		p.room.send()
+		p.room.Send()
 	}
 	p.relieve(now)
 	if !p.starting && p.mayStart(now) {
@@ -225,16 +226,4 @@ func (p *Proxy) wakeAt(t time.Time) {
 			p.advance(now)
 		}
 	})
-}
-
-// A signal wakes one waiter, now or when it next waits.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

@@ -3,6 +3,8 @@ package proxy
 import (
 	"context"
 	"time"
+
+	"github.com/sidepost/sidepost/internal/wake"
 )
 
 const (
@@ -18,7 +20,7 @@ type outbox struct {
 	count          int // messages in all three
 
 	started, finished uint64 // flushes
-	some, enough      signal
+	some, enough      wake.Signal
 }
 
 type retry struct {
@@ -45,7 +47,7 @@ func (p *Proxy) resolve(it *item, op Op, delay time.Duration, now time.Time) {
 func (p *Proxy) post(op Op, delay time.Duration, leases ...Lease) {
 	o := &p.outbox
 	if o.count == 0 && len(leases) > 0 {
-		o.some.send()
+		o.some.Send()
 	}
 	for _, l := range leases {
 		switch op {
@@ -61,7 +63,7 @@ func (p *Proxy) post(op Op, delay time.Duration, leases ...Lease) {
 	}
 	// Once half of what was held is done, waiting longer would starve the sink.
 	if o.count > 0 && (o.count >= min(settleBatch, p.flow.held.Messages) || p.draining) {
-		o.enough.send()
+		o.enough.Send()
 	}
 }
 
@@ -128,7 +130,7 @@ func (p *Proxy) flush(ctx context.Context, spare []Lease) []Lease {
 	p.mu.Lock()
 	o.finished = o.started
 	p.mu.Unlock()
-	p.idle.send()
+	p.idle.Send()
 	if cap(acks) > 8*settleBatch {
 		return nil
 	}

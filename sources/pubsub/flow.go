@@ -91,8 +91,8 @@ func (s *Source) Allow(limit proxy.Limits) {
 		s.retireAll()
 	}
 	s.flow.limit = limit
-	s.replan.send()
-	s.arrived.send()
+	s.replan.Send()
+	s.arrived.Send()
 }
 
 // discharge stops leases from counting against their streams.
@@ -108,7 +108,7 @@ func (s *Source) discharge(leases []proxy.Lease) {
 		st.held = st.held.Minus(l.Limits)
 		if st.state == ended {
 			s.flow.forgetIfSettled(st)
-			s.replan.send()
+			s.replan.Send()
 		}
 	}
 }

@@ -55,7 +55,7 @@ func (s *Source) store(st *stream, deliveries []proxy.Delivery) {
 				return false
 			}
 			s.inbox.bounced = append(s.inbox.bounced, d.Lease)
-			s.bounce.send()
+			s.bounce.Send()
 			return true
 		})
 	}
@@ -68,7 +68,7 @@ func (s *Source) store(st *stream, deliveries []proxy.Delivery) {
 	}
 	st.held, s.inbox.size = st.held.Plus(size), s.inbox.size.Plus(size)
 	s.inbox.parcels = append(s.inbox.parcels, &parcel{deliveries, st.limit, time.Now()})
-	s.arrived.send()
+	s.arrived.Send()
 }
 
 // take hands out as much of the first parcel as the limit allows. Grants alone
@@ -122,7 +122,7 @@ func (s *Source) vacate(size proxy.Limits) {
 	wasFull := s.inbox.full()
 	if s.inbox.size = s.inbox.size.Minus(size); wasFull && !s.inbox.full() {
 		s.changed.Broadcast()
-		s.replan.send()
+		s.replan.Send()
 	}
 }
 

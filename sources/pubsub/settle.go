@@ -50,7 +50,7 @@ func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 	}
 	s.discharge(leases)
 	if len(s.inbox.parcels) > 0 {
-		s.arrived.send()
+		s.arrived.Send()
 	}
 	return lost, err
 }
@@ -78,7 +78,7 @@ func (s *Source) finish(ctx context.Context, op proxy.Op, leases []proxy.Lease) 
 	defer s.mu.Unlock()
 	s.discharge(later)
 	s.inbox.handingBack--
-	s.bounce.send()
+	s.bounce.Send()
 	return lost, err
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/sidepost/sidepost/internal/wake"
 	"github.com/sidepost/sidepost/proxy"
 )
 
@@ -58,9 +59,9 @@ type Source struct {
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
-	replan  signal // for manage
-	arrived signal // for Receive
-	bounce  signal // for keepInbox
+	replan  wake.Signal // for manage
+	arrived wake.Signal // for Receive
+	bounce  wake.Signal // for keepInbox
 
 	topics topicChecks
 
@@ -80,7 +81,7 @@ func New(conn grpc.ClientConnInterface, opts Options) *Source {
 	s := &Source{
 		conn: conn, opts: opts, clientID: rand.Text(),
 		lease:  max(opts.clamp(defaultLease), minLease),
-		replan: newSignal(), arrived: newSignal(), bounce: newSignal(),
+		replan: wake.New(), arrived: wake.New(), bounce: wake.New(),
 		flow: flow{streams: map[uint64]*stream{}},
 		keys: keys{leased: map[string][]leased{}, barriers: map[string]*barrier{}},
 	}
@@ -112,7 +113,7 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 		}
 		if !s.flow.wanted {
 			s.flow.wanted = true
-			s.replan.send()
+			s.replan.Send()
 		}
 		if changed, err := s.health.news(); changed {
 			return nil, err
@@ -155,7 +156,7 @@ func (s *Source) Close() error {
 	unwanted := s.inbox.takeBounced()
 	s.mu.Unlock()
 	s.cancel()
-	s.arrived.send()
+	s.arrived.Send()
 	s.workers.Wait()
 
 	for _, d := range left {
@@ -165,16 +166,4 @@ func (s *Source) Close() error {
 	defer cancel()
 	_, err := s.send(ctx, proxy.Release, 0, unwanted)
 	return err
-}
-
-// A signal wakes one waiter, now or when it next waits.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

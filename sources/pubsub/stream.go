@@ -79,8 +79,8 @@ func (s *Source) open(grant proxy.Limits, now time.Time) {
 		st.state = ended
 		f.forgetIfSettled(st)
 		s.changed.Broadcast()
-		s.replan.send()
-		s.arrived.send()
+		s.replan.Send()
+		s.arrived.Send()
 	})
 }
 
@@ -161,8 +161,8 @@ func (s *Source) prove(st *stream) {
 	if !st.proven {
 		st.proven = true
 		s.health.succeed()
-		s.replan.send()
-		s.arrived.send()
+		s.replan.Send()
+		s.arrived.Send()
 	}
 }
 
