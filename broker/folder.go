@@ -21,12 +21,14 @@ import (
 //	FORMAT          "sidepost data format 1"
 //	state.db        resources and progress (store.go); its lock is the folder's
 //	topics/<id>/    one topic's log (package seglog)
+//	reserve         while the broker runs, space to give up when the disk is full
 const (
 	formatFile    = "FORMAT"
 	formatText    = "sidepost data format %d\n"
 	formatVersion = 1
 	stateFile     = "state.db"
 	topicsFolder  = "topics"
+	reserveFile   = "reserve"
 )
 
 // lockWait covers a predecessor that was killed and is still being torn down.
@@ -56,13 +58,13 @@ func openFolder(dir string) (*bbolt.DB, error) {
 	}
 
 	path := filepath.Join(dir, stateFile)
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait})
+	db, err := openState(path, &bbolt.Options{Timeout: lockWait})
 	if _, isIO := errors.AsType[*fs.PathError](err); isIO {
 		return nil, unusable(err)
 	} else if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, fmt.Errorf("data folder %s is in use by another process; stop that one, or set SIDEPOST_DATA_DIR to another folder", dir)
 	} else if err != nil {
-		return nil, fmt.Errorf("open %s: %w; restore it from a backup", path, err)
+		return nil, fmt.Errorf("open the data folder: %w", err)
 	}
 	if len(text) == 0 {
 		if err := cmp.Or(reserve(db), writeMarker(dir)); err != nil {
@@ -120,7 +122,7 @@ func (b *Broker) checkNoStrayLogs() error {
 	}
 	for _, e := range entries {
 		if id, err := strconv.ParseUint(e.Name(), 10, 64); err == nil && b.logs[id] == nil {
-			return fmt.Errorf("%s belongs to no topic in %s, which is lost or older than the logs; restore the whole folder from one backup",
+			return fmt.Errorf("%s belongs to no topic in %s, which is lost or older than the logs; restore the whole folder from one backup, or run `sidepost repair` to keep the logs",
 				b.logDir(id), filepath.Join(b.dir, stateFile))
 		}
 	}
@@ -132,4 +134,40 @@ func (b *Broker) removeLog(id uint64) error {
 		return err
 	}
 	return b.opts.FS.SyncDir(filepath.Join(b.dir, topicsFolder))
+}
+
+func (b *Broker) reserved() disk.Reserve {
+	return disk.Reserve{FS: b.opts.FS, Path: filepath.Join(b.dir, reserveFile)}
+}
+
+// keepReserve takes the reserve if it is not held, and refuses publishes for as
+// long as there is no room for it. Two segments hold the dead letters of one,
+// which can then be deleted to make room for more.
+func (b *Broker) keepReserve() error {
+	err := b.reserved().Keep(2*b.opts.SegmentBytes, b.Bytes())
+	b.setDiskFull(disk.IsFull(err))
+	if disk.IsFull(err) {
+		signal(b.dirty) // nothing else tells when space returns
+		return nil
+	}
+	return err
+}
+
+// spendReserve gives up the reserve if err says that the disk is full, and
+// reports whether the write that failed is worth another try.
+func (b *Broker) spendReserve(err error) bool {
+	if !disk.IsFull(err) {
+		return false
+	}
+	b.setDiskFull(true)
+	defer signal(b.dirty)
+	return b.reserved().Release() == nil
+}
+
+func (b *Broker) setDiskFull(full bool) {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	for _, t := range b.topics {
+		t.diskFull.Store(full)
+	}
 }

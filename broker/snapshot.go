@@ -2,7 +2,6 @@ package broker
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -49,7 +48,7 @@ func (b *Broker) loadSnapshot(id uint64, value []byte) error {
 		return err
 	}
 	if n.topic == nil {
-		return fmt.Errorf("%s is damaged: the topic of %s is missing; restore it from a backup", stateFile, n.settings.GetName())
+		return b.damagedf("the topic of %s is missing", n.settings.GetName())
 	}
 	n.unacked, err = readUnacked(f)
 	n.topic.snapshots = append(n.topic.snapshots, n)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"path/filepath"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -42,6 +41,8 @@ const (
 	schemasBucket       = "schemas"
 )
 
+const idBytes = 8
+
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // A write sets one value in state.db, or deletes it if the value is nil.
@@ -52,7 +53,7 @@ type write struct {
 }
 
 func (b *Broker) store(writes []write) error {
-	return b.db.Update(func(tx *bbolt.Tx) error {
+	put := func(tx *bbolt.Tx) error {
 		for _, w := range writes {
 			bucket, err := tx.CreateBucketIfNotExists([]byte(w.bucket))
 			if err != nil {
@@ -69,25 +70,46 @@ func (b *Broker) store(writes []write) error {
 			}
 		}
 		return nil
-	})
+	}
+	return guard(b.db.Path(), func() error { return b.db.Update(put) })
 }
 
 // each visits the values in a bucket, which are valid only during the call.
 func (b *Broker) each(bucket string, visit func(id uint64, value []byte) error) error {
-	return b.db.View(func(tx *bbolt.Tx) error {
-		values := tx.Bucket([]byte(bucket))
-		if values == nil {
-			return nil
+	return eachEntry(b.db, bucket, func(key, sealed []byte) error {
+		id, value, ok := unseal(key, sealed)
+		if !ok {
+			return b.damagedf("%s", badEntry(bucket, key))
 		}
-		return values.ForEach(func(key, value []byte) error {
-			end := len(value) - crc32.Size
-			if len(key) != 8 || end < 0 || crc32.Checksum(value[:end], castagnoli) != binary.BigEndian.Uint32(value[end:]) {
-				return fmt.Errorf("%s is damaged: entry %x of %q fails its checksum; restore it from a backup",
-					filepath.Join(b.dir, stateFile), key, bucket)
+		return visit(id, value)
+	})
+}
+
+func eachEntry(db *bbolt.DB, bucket string, visit func(key, sealed []byte) error) error {
+	return guard(db.Path(), func() error {
+		return db.View(func(tx *bbolt.Tx) error {
+			if entries := tx.Bucket([]byte(bucket)); entries != nil {
+				return entries.ForEach(visit)
 			}
-			return visit(binary.BigEndian.Uint64(key), value[:end])
+			return nil
 		})
 	})
+}
+
+// unseal decodes an entry, and reports whether it is intact.
+func unseal(key, sealed []byte) (id uint64, value []byte, ok bool) {
+	if len(key) != idBytes {
+		return 0, nil, false
+	}
+	id, end := binary.BigEndian.Uint64(key), len(sealed)-crc32.Size
+	if end < 0 || crc32.Checksum(sealed[:end], castagnoli) != binary.BigEndian.Uint32(sealed[end:]) {
+		return id, nil, false
+	}
+	return id, sealed[:end], true
+}
+
+func badEntry(bucket string, key []byte) string {
+	return fmt.Sprintf("entry %.8x of %q fails its checksum", key, bucket)
 }
 
 // newID returns an ID that no resource has had. It is the time, so that it
@@ -104,7 +126,7 @@ func (b *Broker) load() error {
 	ofSubscription := func(decode func(*Subscription, []byte) error) func(uint64, []byte) error {
 		return func(id uint64, value []byte) error {
 			if subscriptions[id] == nil {
-				return fmt.Errorf("%s is damaged: subscription %d is missing; restore it from a backup", stateFile, id)
+				return b.damagedf("subscription %d is missing", id)
 			}
 			return decode(subscriptions[id], value)
 		}
@@ -171,11 +193,19 @@ func topicWrite(id uint64, settings *pubsubpb.Topic) write {
 	return write{topicsBucket, id, resourceField(settings)}
 }
 
-func (b *Broker) loadTopic(id uint64, value []byte, manifest seglog.Manifest) error {
+func readTopic(value []byte) (*pubsubpb.Topic, error) {
 	f, err := readFields(value)
 	settings := &pubsubpb.Topic{}
-	if err := errors.Join(err, proto.Unmarshal(f[1].bytes, settings)); err != nil {
+	return settings, errors.Join(err, proto.Unmarshal(f[1].bytes, settings))
+}
+
+func (b *Broker) loadTopic(id uint64, value []byte, manifest seglog.Manifest) error {
+	settings, err := readTopic(value)
+	if err != nil {
 		return err
+	}
+	if manifest.End == 0 {
+		return b.damagedf("the list of segments of %s is missing", settings.GetName())
 	}
 	t, err := b.openTopic(id, settings, manifest)
 	if err == nil {
@@ -198,7 +228,7 @@ func (b *Broker) loadSubscription(id uint64, value []byte) (*Subscription, error
 	}
 	t := b.logs[f[2].number]
 	if t == nil {
-		return nil, fmt.Errorf("%s is damaged: the topic of %s is missing; restore it from a backup", stateFile, settings.GetName())
+		return nil, b.damagedf("the topic of %s is missing", settings.GetName())
 	}
 	s, err := b.newSubscription(id, t, f[3].number, settings, Origin(f[4].number))
 	if err != nil {

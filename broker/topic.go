@@ -27,6 +27,9 @@ type topic struct {
 	settings atomic.Pointer[pubsubpb.Topic]  // never modified, only replaced
 	attached atomic.Pointer[[]*Subscription] // likewise
 
+	diskFull atomic.Bool // the reserve is spent, and what room is left is not for publishes
+	refusing atomic.Bool // the disk failed the last publish, and the log has said so
+
 	counting sync.Mutex
 	counted  int64        // its share of Broker.bytes
 	leaving  atomic.Int64 // the size of retired, which the log no longer counts
@@ -59,7 +62,8 @@ func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.
 	var err error
 	t.log, err = seglog.Open(b.logDir(id), manifest, seglog.Options{
 		FS:           b.opts.FS,
-		SegmentBytes: b.opts.SegmentBytes,
+		SegmentBytes: b.fittingSegmentBytes(),
+		Logger:       b.opts.Log,
 		OnAppend: func() {
 			b.recount(t)
 			for _, s := range t.subscriptions() {
@@ -72,6 +76,10 @@ func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.
 }
 
 func (b *Broker) addTopic(t *topic) {
+	for _, other := range b.topics { // they all agree
+		t.diskFull.Store(other.diskFull.Load())
+		break
+	}
 	b.logs[t.id] = t
 	if t.name() != DeletedTopic {
 		b.topics[t.name()] = t
@@ -183,10 +191,25 @@ func (b *Broker) Publish(topic string, messages []message.Message) (first uint64
 		return 0, status.Errorf(codes.ResourceExhausted,
 			"the data folder holds %d bytes, and SIDEPOST_MAX_DISK_BYTES allows %d; let subscriptions catch up, or raise it", b.bytes.Load(), b.opts.MaxBytes)
 	}
-	return t.append(messages)
+	if err = errDiskFull; !t.diskFull.Load() {
+		if first, err = t.log.Append(messages); b.spendReserve(err) {
+			err = errDiskFull
+		}
+	}
+	if refused := err != nil; !errors.Is(err, seglog.ErrClosed) && t.refusing.Swap(refused) != refused {
+		if refused {
+			b.opts.Log.Error("refusing publishes until the disk takes them; delivery goes on", "topic", topic, "error", err)
+		} else {
+			b.opts.Log.Info("accepting publishes again", "topic", topic)
+		}
+	}
+	return first, notStored(err)
 }
 
-// Forward publishes dead letters. They may pass MaxBytes, so that a full folder can drain.
+var errDiskFull = errors.New("the disk is full")
+
+// Forward publishes dead letters. They may pass MaxBytes and use the reserve,
+// so that a full folder can drain.
 func (b *Broker) Forward(topic string, letters []message.Message) error {
 	t, err := b.topic(topic)
 	if err != nil {
@@ -198,17 +221,21 @@ func (b *Broker) Forward(topic string, letters []message.Message) error {
 			return status.Errorf(codes.FailedPrecondition, "dead-letter topic %s would discard the message; give it a subscription whose filter passes it", topic)
 		}
 	}
-	_, err = t.append(letters)
-	return err
+	if _, err = t.log.Append(letters); b.spendReserve(err) {
+		_, err = t.log.Append(letters)
+	}
+	return notStored(err)
 }
 
-func (t *topic) append(messages []message.Message) (uint64, error) {
-	first, err := t.log.Append(messages)
+// notStored turns the error of an append, if any, into a status.
+func notStored(err error) error {
 	switch {
 	case err == nil:
-		return first, nil
+		return nil
 	case errors.Is(err, seglog.ErrClosed):
-		return 0, ErrClosed
+		return ErrClosed
+	case errors.Is(err, errDiskFull):
+		return status.Errorf(codes.ResourceExhausted, "cannot store the messages: %v; let subscriptions catch up, or free space on the volume of SIDEPOST_DATA_DIR", err)
 	}
-	return 0, status.Errorf(codes.ResourceExhausted, "cannot store the messages: %v; free space in the data folder, or repair its disk", err)
+	return status.Errorf(codes.ResourceExhausted, "cannot store the messages: %v; free space in the data folder, or repair its disk", err)
 }

@@ -40,14 +40,16 @@ func (l *Log) openFile(first uint64) (*file, error) {
 		if f.seed, ok = parseFileHeader(b, first); ok {
 			return f, nil
 		}
-		err = &Damage{path, 0, "its header is not valid"}
+		if err = checkVersion(path, b); err == nil {
+			err = &Damage{path, 0, reasonBadHeader}
+		}
 	}
 	f.release()
 	return nil, err
 }
 
-func missing(path string) error              { return &Damage{path, 0, "the file is missing"} }
-func cutShort(path string, size int64) error { return &Damage{path, size, "the file was cut short"} }
+func missing(path string) error              { return &Damage{path, 0, reasonMissing} }
+func cutShort(path string, size int64) error { return &Damage{path, size, reasonCutShort} }
 
 func (f *file) release() {
 	if f.users.Add(-1) == 0 {

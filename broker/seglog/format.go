@@ -66,6 +66,15 @@ func parseFileHeader(b []byte, first uint64) (seed uint32, ok bool) {
 	return seed, string(b[:fileHeaderSize]) == string(fileHeader(first, seed))
 }
 
+// checkVersion refuses a file whose header is intact but of another format.
+func checkVersion(path string, b []byte) error {
+	const versionAt, sumAt = len(magic) - 1, fileHeaderSize - crc32.Size
+	if len(b) < fileHeaderSize || le.Uint32(b[sumAt:]) != checksum(0, b[:sumAt]) || b[versionAt] <= magic[versionAt] {
+		return nil
+	}
+	return fmt.Errorf("%s says format %c at byte %d, and this version reads format %c; run a newer Sidepost", path, b[versionAt], versionAt, magic[versionAt])
+}
+
 // A header describes one record.
 type header struct {
 	bodyCRC      uint32

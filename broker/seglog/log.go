@@ -9,6 +9,7 @@ package seglog
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -35,6 +36,13 @@ type Damage struct {
 	Reason string
 }
 
+const (
+	reasonMissing   = "the file is missing"
+	reasonCutShort  = "the file was cut short"
+	reasonBadHeader = "its header is not valid"
+	reasonBadRecord = "a record fails its checksum"
+)
+
 func (d *Damage) Error() string {
 	return fmt.Sprintf("%s is damaged at byte %d: %s; restore it from a backup, or run `sidepost repair` to keep what is intact",
 		d.File, d.Offset, d.Reason)
@@ -50,6 +58,8 @@ type Options struct {
 	// OnAppend is called after each commit becomes visible and before its
 	// Appends return, with no lock held. Calls may overlap.
 	OnAppend func()
+	// Logger is told of a torn write that [Open] cuts off.
+	Logger *slog.Logger
 }
 
 // A Log is safe for concurrent use. It starts no goroutine.

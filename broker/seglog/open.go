@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"path/filepath"
 
 	"github.com/sidepost/sidepost/broker/disk"
@@ -29,6 +30,7 @@ func Open(dir string, m Manifest, o Options) (*Log, error) {
 func (o Options) withDefaults() Options {
 	o.FS = cmp.Or(o.FS, disk.OS)
 	o.SegmentBytes = cmp.Or(o.SegmentBytes, DefaultSegmentBytes)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	return o
 }
 
@@ -120,6 +122,9 @@ func (l *Log) replay(found suspect, last bool) error {
 	}
 	if damaged {
 		return badRecord(f.path, s.Bytes, s.End)
+	}
+	if s.Bytes < found.size {
+		l.Logger.Warn("cutting off the end of a log, as a write that a crash left unfinished", "file", f.path, "offset", s.Bytes, "bytes", found.size-s.Bytes)
 	}
 	if err := f.cut(s.Bytes); err != nil {
 		return err

@@ -28,6 +28,7 @@ type commands struct {
 	Check    checkCommand    `cmd:"" help:"Validate the settings, and preview what messages would become."`
 	Status   statusCommand   `cmd:"" help:"Show each subscription's state, backlog, rate and last error."`
 	Redrive  redriveCommand  `cmd:"" help:"Deliver a subscription's dead letters to its destination again."`
+	Repair   repairCommand   `cmd:"" help:"Verify the data folder, and save what is readable of a damaged one."`
 	Wait     waitCommand     `cmd:"" help:"Wait until the sidecar has started."`
 	Drain    drainCommand    `cmd:"" help:"Make the sidecar stop pulling and finish what is running."`
 	Shutdown shutdownCommand `cmd:"" help:"Drain the sidecar and make it exit."`

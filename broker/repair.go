@@ -1,0 +1,223 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/broker/seglog"
+)
+
+// damagedFolder holds the originals of what Repair has changed. Nothing reads it.
+const damagedFolder = "damaged"
+
+// Repair locks and verifies the data folder dir, and saves what is readable
+// of anything damaged. It reports each fault in a line before it acts on it,
+// and with none it changes nothing. Resources that it must invent go in project.
+//
+// The logs are mended first and the state last, in one step, so it can be
+// interrupted and repeated.
+func Repair(dir, project string, report func(line string)) error {
+	if _, err := os.Stat(filepath.Join(dir, topicsFolder)); err != nil {
+		return fmt.Errorf("%s is not a data folder: %w; set SIDEPOST_DATA_DIR to the one to repair", dir, err)
+	}
+	r := &repair{b: &Broker{dir: dir}, project: project, report: report, values: map[string]map[uint64][]byte{}}
+	var err error
+	if r.b.db, err = openFolder(dir); err == nil {
+		defer r.b.db.Close()
+		err = r.read(r.b.db)
+	}
+	fault, unsound := errors.AsType[*stateDamage](err)
+	if unsound {
+		r.sayf("%s is damaged: %s; it is rebuilt from what can be read", fault.path, fault.reason)
+		err = r.readCopy()
+	}
+	if err != nil {
+		return err
+	}
+	if err := r.mend(); err != nil {
+		return err
+	}
+	if unsound {
+		return r.rebuild()
+	}
+	if len(r.writes) == 0 {
+		return nil
+	}
+	if _, err := r.setStateAside(); err != nil {
+		return err
+	}
+	return r.b.store(r.writes)
+}
+
+type repair struct {
+	b       *Broker // only its folder and state file
+	project string
+	report  func(line string)
+
+	values map[string]map[uint64][]byte // the sound ones, by bucket and ID
+	writes []write                      // what state.db lacks of them
+	// backlogLost says that a subscription is gone, of no one knows which topic.
+	backlogLost bool
+}
+
+func (r *repair) sayf(format string, args ...any) { r.report(fmt.Sprintf(format, args...)) }
+
+func (r *repair) set(w write) {
+	r.writes = append(r.writes, w)
+	if r.values[w.bucket][w.id] = w.value; w.value == nil {
+		delete(r.values[w.bucket], w.id)
+	}
+}
+
+// buckets lists those of state.db, with what it means to lose a value.
+var buckets = []struct{ name, loss string }{
+	{topicsBucket, "a topic's settings are lost"},
+	{manifestsBucket, "a topic's list of segments is lost"},
+	{subscriptionsBucket, "a subscription is lost, and must be created again"},
+	{progressBucket, "a subscription's acks are lost"},
+	{failuresBucket, "a subscription's counts of attempts start again"},
+	{snapshotsBucket, "a snapshot is lost"},
+	{policiesBucket, "an IAM policy is lost, and must be set again"},
+	{schemasBucket, "a schema is lost, and its topics refuse publishes until it is created again"},
+}
+
+// read collects the sound values of db. It goes on past a bucket that cannot be read.
+func (r *repair) read(db *bbolt.DB) (fault error) {
+	for _, bucket := range buckets {
+		values := map[uint64][]byte{}
+		r.values[bucket.name] = values
+		err := eachEntry(db, bucket.name, func(key, sealed []byte) error {
+			id, value, ok := unseal(key, sealed)
+			if ok {
+				values[id] = append([]byte{}, value...)
+				return nil
+			}
+			r.backlogLost = r.backlogLost || bucket.name == subscriptionsBucket
+			if len(key) != idBytes {
+				return &stateDamage{r.b.statePath(), badEntry(bucket.name, key)}
+			}
+			r.sayf("%s is damaged: %s; %s", r.b.statePath(), badEntry(bucket.name, key), bucket.loss)
+			r.set(write{bucket.name, id, nil})
+			return nil
+		})
+		if err != nil {
+			r.sayf("%s: not all %s can be read", r.b.statePath(), bucket.name)
+			r.backlogLost = r.backlogLost || bucket.name == subscriptionsBucket
+			fault = err
+		}
+	}
+	if fault != nil || db.IsReadOnly() {
+		return fault
+	}
+	return guard(db.Path(), func() error {
+		return db.View(func(tx *bbolt.Tx) error {
+			for err := range tx.Check() {
+				fault = &stateDamage{db.Path(), err.Error()}
+			}
+			return fault
+		})
+	})
+}
+
+// readCopy sets state.db aside and, if it would not open, reads the copy. To
+// read only, bbolt needs less of a file to be sound.
+func (r *repair) readCopy() error {
+	copied, err := r.setStateAside()
+	if err != nil || r.b.db != nil {
+		return err
+	}
+	for _, bucket := range buckets {
+		r.values[bucket.name] = map[uint64][]byte{}
+	}
+	db, err := openState(copied, &bbolt.Options{ReadOnly: true, Timeout: lockWait})
+	if err != nil {
+		r.sayf("%s cannot be read at all: every subscription, snapshot, schema and IAM policy is lost", r.b.statePath())
+		return nil
+	}
+	_ = r.read(db) // it has reported what it could not read
+	return db.Close()
+}
+
+// rebuild replaces state.db with a new file of the sound values.
+func (r *repair) rebuild() error {
+	path := r.b.statePath()
+	draft := path + ".new"
+	if err := os.RemoveAll(draft); err != nil {
+		return err
+	}
+	db, err := bbolt.Open(draft, 0o600, &bbolt.Options{Timeout: lockWait})
+	if err != nil {
+		return err
+	}
+	var writes []write
+	for bucket, values := range r.values {
+		for id, value := range values {
+			writes = append(writes, write{bucket, id, value})
+		}
+	}
+	if err := errors.Join(reserve(db), (&Broker{db: db}).store(writes), db.Close()); err != nil {
+		return err
+	}
+	if r.b.db != nil { // Windows replaces no open file
+		if err := r.b.db.Close(); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(draft, path); err != nil {
+		return err
+	}
+	return disk.OS.SyncDir(r.b.dir)
+}
+
+func (r *repair) setStateAside() (copied string, err error) {
+	content, err := os.ReadFile(r.b.statePath())
+	if err != nil {
+		return "", err
+	}
+	return r.asidePath(r.b.statePath(), content), r.SetAside(r.b.statePath(), content)
+}
+
+// asidePath depends on the content, so that no copy replaces a different one.
+func (r *repair) asidePath(path string, content []byte) string {
+	return filepath.Join(r.b.dir, damagedFolder, fmt.Sprintf("%s.%08x", filepath.Base(path), crc32.ChecksumIEEE(content)))
+}
+
+// SetAside keeps a copy of a file that is about to change.
+func (r *repair) SetAside(path string, content []byte) error {
+	copied := r.asidePath(path, content)
+	if err := errors.Join(disk.OS.MakeDir(filepath.Dir(copied)), disk.OS.SyncDir(r.b.dir), seglog.Replace(copied, content)); err != nil {
+		return fmt.Errorf("keep a copy of %s: %w", path, err)
+	}
+	r.sayf("%s: the original is kept as %s", path, copied)
+	return nil
+}
+
+// Report words a fault in a log.
+func (r *repair) Report(loss seglog.Loss) {
+	var lost []string
+	if first, end := loss.Lost.First, loss.Lost.End; first < end {
+		lost = append(lost, "lost "+messageIDs(first, end-1))
+	}
+	if loss.AndMore {
+		lost = append(lost, fmt.Sprintf("any messages that it held from ID %d on are lost", loss.Lost.End))
+	}
+	if len(lost) == 0 {
+		lost = append(lost, "this cost no message")
+	}
+	r.sayf("%s at byte %d: %s; %s", loss.File, loss.Offset, loss.Reason, strings.Join(lost, "; "))
+}
+
+func messageIDs(first, last uint64) string {
+	if first == last {
+		return "message " + strconv.FormatUint(first, 10)
+	}
+	return fmt.Sprintf("messages %d to %d", first, last)
+}

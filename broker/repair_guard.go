@@ -1,0 +1,52 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+// stateDamage says that state.db is no longer as it was written.
+type stateDamage struct{ path, reason string }
+
+func (d *stateDamage) Error() string {
+	return fmt.Sprintf("%s is damaged: %s; restore it from a backup, or run `sidepost repair` to keep what is intact", d.path, d.reason)
+}
+
+func (b *Broker) statePath() string { return filepath.Join(b.dir, stateFile) }
+
+func (b *Broker) damagedf(format string, args ...any) error {
+	return &stateDamage{b.statePath(), fmt.Sprintf(format, args...)}
+}
+
+// guard runs a use of bbolt, which trusts its pages: a damaged one makes it
+// panic, or read outside the mapped file.
+func guard(path string, use func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = &stateDamage{path, fmt.Sprintf("a page is not valid (%v)", cause)}
+		}
+	}()
+	return use()
+}
+
+// openState returns a [*stateDamage] if the fault is in the file's content.
+func openState(path string, options *bbolt.Options) (db *bbolt.DB, err error) {
+	err = guard(path, func() error {
+		db, err = bbolt.Open(path, 0o600, options)
+		_, isIO := errors.AsType[*fs.PathError](err)
+		_, isSystem := errors.AsType[syscall.Errno](err)
+		if err == nil || isIO || isSystem || errors.Is(err, bolterrors.ErrTimeout) {
+			return err
+		}
+		return &stateDamage{path, err.Error()}
+	})
+	return db, err
+}
