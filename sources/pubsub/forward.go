@@ -8,6 +8,8 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
@@ -93,10 +95,11 @@ func (c *topicChecks) discards(ctx context.Context, client pubsubpb.PublisherCli
 		check.discards = found.GetMessageRetentionDuration().AsDuration() == 0
 		return err
 	})
-	if passing(err) {
+	// The publisher role permits neither call, and an emulator may lack them. No other
+	// fault is an answer: a topic that is missing now may soon exist without a subscription.
+	if code := status.Code(err); code != codes.OK && code != codes.PermissionDenied && code != codes.Unimplemented {
 		return false, err
 	}
-	// The publisher role permits neither call. Any other lasting fault, Publish meets too.
 	c.last.Store(check)
 	return check.discards, nil
 }

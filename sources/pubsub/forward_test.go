@@ -99,3 +99,15 @@ func TestForwardNeedsOnlyThePublisherRole(t *testing.T) {
 		}
 	})
 }
+
+func TestForwardChecksAgainAfterACheckThatFailed(t *testing.T) {
+	for code, state := range map[codes.Code]proxy.State{codes.NotFound: proxy.StateNotFound, codes.Unauthenticated: proxy.StatePermissionDenied} {
+		scenario(t, Options{}, func(r rig) {
+			fault := status.Error(code, "not yet")
+			r.b.listError, r.b.publishErrors = fault, []error{fault}
+			r.wantOutage(r.Forward(r.Context(), deadTopic, oneLetter), state, "not yet")
+			r.b.with(func() { r.b.listError, r.b.publishErrors = nil, nil })
+			r.wantOutage(r.Forward(r.Context(), deadTopic, oneLetter), proxy.StateNotFound, "no subscription")
+		})
+	}
+}
