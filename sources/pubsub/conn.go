@@ -50,12 +50,16 @@ func Dial(ctx context.Context, emulatorHost string, creds *auth.Credentials) (Co
 	if creds == nil {
 		return nil, errors.New("connect to Pub/Sub: no Google credentials, and PUBSUB_EMULATOR_HOST is not set")
 	}
+	return dialGoogle(ctx, googleEndpoint, creds, dialOptions())
+}
+
+func dialGoogle(ctx context.Context, endpoint string, creds *auth.Credentials, options []grpc.DialOption) (Conn, error) {
 	conn, err := grpctransport.Dial(ctx, true, &grpctransport.Options{
-		Endpoint:         googleEndpoint,
+		Endpoint:         endpoint,
 		Credentials:      creds,
 		PoolSize:         googleConnections,
 		DisableTelemetry: true,
-		GRPCDialOpts:     dialOptions(),
+		GRPCDialOpts:     options,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("connect to Pub/Sub: %w", err)
@@ -72,6 +76,7 @@ func dialOptions() []grpc.DialOption {
 	reconnect.BaseDelay, reconnect.MaxDelay = backoff.Reconnect.Min, backoff.Reconnect.Max
 	return []grpc.DialOption{
 		grpc.WithUserAgent("sidepost"),
+		grpc.WithChainUnaryInterceptor(route),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 10 * time.Second}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 5 * time.Minute}), // as often as servers allow
 		grpc.WithReadBufferSize(256 << 10),
@@ -84,9 +89,24 @@ func dialOptions() []grpc.DialOption {
 // rawCodec lets a call carry a *wire.Raw.
 var rawCodec = grpc.ForceCodecV2(wire.Codec{})
 
+const routingHeader = "x-goog-request-params"
+
 // routed adds the header by which Google routes a request about a resource.
 func routed(ctx context.Context, field, resource string) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, "x-goog-request-params", field+"="+url.QueryEscape(resource))
+	return metadata.AppendToOutgoingContext(ctx, routingHeader, field+"="+url.QueryEscape(resource))
+}
+
+// route gives the requests of generated clients their header, unless the caller has.
+func route(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if sent, _ := metadata.FromOutgoingContext(ctx); len(sent[routingHeader]) == 0 {
+		switch r := request.(type) {
+		case interface{ GetName() string }:
+			ctx = routed(ctx, "name", r.GetName())
+		case interface{ GetTopic() string }:
+			ctx = routed(ctx, "topic", r.GetTopic())
+		}
+	}
+	return invoke(ctx, method, request, reply, conn, options...)
 }
 
 // callTimeout gives up on one try, so that a call that hangs is made again.
