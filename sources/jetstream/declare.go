@@ -58,6 +58,8 @@ type consumer struct {
 	name    string
 	start   uint64 // its first stream sequence
 	created time.Time
+	// maxBatch is the most messages that one request may ask for, or zero for any number.
+	maxBatch int
 }
 
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
@@ -347,5 +349,5 @@ func (b *Broker) declareConsumer(ctx context.Context, s Subscription, want js.Co
 		config.AckWait, config.Metadata[metaRetention] = want.AckWait, want.Metadata[metaRetention]
 		_, err = b.js.UpdateConsumer(ctx, s.stream(), config)
 	}
-	return consumer{name: info.Name, start: max(info.Config.OptStartSeq, 1), created: info.Created}, err
+	return consumer{name: info.Name, start: max(info.Config.OptStartSeq, 1), created: info.Created, maxBatch: info.Config.MaxRequestBatch}, err
 }

@@ -85,7 +85,7 @@ func (o *ordered) restart(ctx context.Context, p *partition) (err error) {
 		return fmt.Errorf("reset consumer %s: %w", p.consumer.name, err)
 	}
 	p.delivered = 0
-	p.puller, err = o.newPuller(p.consumer.name, func(msg *nats.Msg, meta *nats.MsgMetadata) { o.accept(p, msg, meta) })
+	p.puller, err = o.newPuller(p.consumer, func(msg *nats.Msg, meta *nats.MsgMetadata) { o.accept(p, msg, meta) })
 	return err
 }
 

@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ const (
 // as unsent when its request ends. If they do not add up, some were lost.
 type puller struct {
 	*Source
-	consumer string
+	consumer consumer
 	accept   func(*nats.Msg, *nats.MsgMetadata) // under the lock
 	inbox    *nats.Subscription
 
@@ -36,8 +37,8 @@ type puller struct {
 
 var errSilent = errors.New("the server did not answer a request for messages")
 
-func (s *Source) newPuller(consumer string, accept func(*nats.Msg, *nats.MsgMetadata)) (*puller, error) {
-	p := &puller{Source: s, consumer: consumer, accept: accept}
+func (s *Source) newPuller(c consumer, accept func(*nats.Msg, *nats.MsgMetadata)) (*puller, error) {
+	p := &puller{Source: s, consumer: c, accept: accept}
 	var err error
 	if p.inbox, err = s.broker.conn.Subscribe(s.broker.conn.NewInbox(), p.handle); err != nil {
 		return nil, err
@@ -47,9 +48,10 @@ func (s *Source) newPuller(consumer string, accept func(*nats.Msg, *nats.MsgMeta
 
 func (p *puller) request(count int, now time.Time) {
 	const overhead = 64 << 10 // of subjects, beside the payload
+	count = min(count, cmp.Or(p.consumer.maxBatch, count))
 	bytes := max(pullBytes, p.broker.conn.MaxPayload()+overhead)
 	body := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, count, bytes, pullExpiry)
-	subject := js.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + p.feed.stream + "." + p.consumer
+	subject := js.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + p.feed.stream + "." + p.consumer.name
 	if err := p.broker.conn.PublishRequest(subject, p.inbox.Subject, body); err != nil {
 		p.fail(err)
 		return
@@ -73,9 +75,9 @@ func (p *puller) handle(msg *nats.Msg) {
 		p.open -= unsent
 		p.note(nil)
 	} else if msg.Header.Get("Status") == "503" {
-		p.fail(fmt.Errorf("consumer %s has no leader or was deleted; a restart of Sidepost declares it again", p.consumer))
+		p.fail(fmt.Errorf("consumer %s has no leader or was deleted; a restart of Sidepost declares it again", p.consumer.name))
 	} else {
-		p.fail(fmt.Errorf("consumer %s: %s", p.consumer, msg.Header.Get("Description")))
+		p.fail(fmt.Errorf("consumer %s: %s", p.consumer.name, msg.Header.Get("Description")))
 	}
 }
 

@@ -61,7 +61,7 @@ func (s *shared) refill(now time.Time) {
 	}
 	if s.puller == nil {
 		var err error
-		if s.puller, err = s.newPuller(s.feed.consumers[0].name, s.accept); err != nil {
+		if s.puller, err = s.newPuller(s.feed.consumers[0], s.accept); err != nil {
 			s.note(err)
 		}
 	}
