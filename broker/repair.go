@@ -54,6 +54,9 @@ func Repair(dir, project string, report func(line string)) error {
 	if _, err := r.setStateAside(); err != nil {
 		return err
 	}
+	if r.entryLost {
+		return r.rebuild()
+	}
 	return r.b.store(r.writes)
 }
 
@@ -64,6 +67,8 @@ type repair struct {
 
 	values map[string]map[uint64][]byte // the sound ones, by bucket and ID
 	writes []write                      // what state.db lacks of them
+	// entryLost says that state.db is damaged, and so not safe to write to.
+	entryLost bool
 	// backlogLost says that a subscription is gone, of no one knows which topic.
 	backlogLost bool
 }
@@ -91,6 +96,7 @@ var buckets = []struct{ name, loss string }{
 
 // read collects the sound values of db. It goes on past a bucket that cannot be read.
 func (r *repair) read(db *bbolt.DB) (fault error) {
+	fault = checkBucketNames(db)
 	for _, bucket := range buckets {
 		values := map[uint64][]byte{}
 		r.values[bucket.name] = values
@@ -105,7 +111,7 @@ func (r *repair) read(db *bbolt.DB) (fault error) {
 				return &stateDamage{r.b.statePath(), badEntry(bucket.name, key)}
 			}
 			r.sayf("%s is damaged: %s; %s", r.b.statePath(), badEntry(bucket.name, key), bucket.loss)
-			r.set(write{bucket.name, id, nil})
+			r.writes, r.entryLost = append(r.writes, write{bucket.name, id, nil}), true
 			return nil
 		})
 		if err != nil {
@@ -114,7 +120,7 @@ func (r *repair) read(db *bbolt.DB) (fault error) {
 			fault = err
 		}
 	}
-	if fault != nil || db.IsReadOnly() {
+	if fault != nil || r.entryLost || db.IsReadOnly() {
 		return fault
 	}
 	return guard(db.Path(), func() error {

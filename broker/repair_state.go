@@ -35,7 +35,7 @@ func (r *repair) mend() error {
 			if r.values[subscriptionsBucket][id] == nil {
 				r.sayf("%s: subscription %d is lost, so its %s entry is dropped", r.b.statePath(), id, bucket)
 				r.set(write{bucket, id, nil})
-				r.backlogLost = true
+				r.backlogLost, r.entryLost = true, true
 			}
 		}
 	}
@@ -92,7 +92,7 @@ func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error 
 	var manifest seglog.Manifest
 	if manifest.UnmarshalBinary(r.values[manifestsBucket][id]) != nil {
 		r.sayf("%s has no list of segments in %s; one is made from the files that are there", r.b.logDir(id), stateFile)
-		manifest = seglog.Manifest{}
+		manifest, r.entryLost = seglog.Manifest{}, true
 	}
 	manifest, changed, err := seglog.Repair(r.b.logDir(id), manifest, r)
 	if err != nil {
@@ -108,6 +108,7 @@ func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error 
 		topic.Name = r.nameForLostTopic(id, subscriptions)
 		r.sayf("%s belongs to no topic in %s; it is now %s, with default settings", r.b.logDir(id), stateFile, topic.GetName())
 		r.set(topicWrite(id, topic))
+		r.entryLost = true
 	} else if topic, err = readTopic(r.values[topicsBucket][id]); err != nil {
 		return err
 	}
@@ -122,6 +123,7 @@ func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error 
 			r.sayf("%s has lost its progress, and delivers everything retained again", s.settings.GetName())
 			r.set(write{progressBucket, s.id, appendUnacked(nil, &held)})
 			r.set(write{failuresBucket, s.id, nil})
+			r.entryLost = true
 		}
 	}
 	if (topicLost || r.backlogLost) && !held.set.IsEmpty() {

@@ -168,10 +168,13 @@ func TestRepairOfTheState(t *testing.T) {
 		"manifest":     {spoil("manifests"), "list of segments is lost", unacked, false},
 		"topic":        {spoil("topics"), "it is now " + topic, unacked, false},
 		"subscription": {spoil("subscriptions"), "a subscription is lost", all, true},
-		"missing":      {func(w wreck) { w.must(os.Remove(w.state)) }, "belongs to no topic", all, true},
-		"no database":  {overwrite(0), "cannot be read at all", all, true},
-		"bad pages":    {overwrite(2 * os.Getpagesize()), "a page is not valid", all, true},
-		"cut":          {func(w wreck) { w.must(os.Truncate(w.state, int64(2*os.Getpagesize()))) }, "is rebuilt", all, true},
+		"bucket name": {func(w wreck) {
+			w.edit(w.state, func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("progress"), []byte("progresr")) })
+		}, "everything retained again", all, false},
+		"missing":     {func(w wreck) { w.must(os.Remove(w.state)) }, "belongs to no topic", all, true},
+		"no database": {overwrite(0), "cannot be read at all", all, true},
+		"bad pages":   {overwrite(2 * os.Getpagesize()), "a page is not valid", all, true},
+		"cut":         {func(w wreck) { w.must(os.Truncate(w.state, int64(2*os.Getpagesize()))) }, "is rebuilt", all, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			wrecked(t, func(w wreck) {

@@ -96,6 +96,24 @@ func eachEntry(db *bbolt.DB, bucket string, visit func(key, sealed []byte) error
 	})
 }
 
+// checkBucketNames finds a damaged name, which would hide a whole bucket.
+func checkBucketNames(db *bbolt.DB) error {
+	return guard(db.Path(), func() error {
+		return db.View(func(tx *bbolt.Tx) error {
+			return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
+				known := string(name) == "reserve" // a crash while a folder is set up may leave it
+				for _, b := range buckets {
+					known = known || b.name == string(name)
+				}
+				if !known || bucket == nil {
+					return &stateDamage{db.Path(), fmt.Sprintf("bucket %.20q is not valid, and what it held is lost", name)}
+				}
+				return nil
+			})
+		})
+	})
+}
+
 // unseal decodes an entry, and reports whether it is intact.
 func unseal(key, sealed []byte) (id uint64, value []byte, ok bool) {
 	if len(key) != idBytes {
@@ -121,6 +139,10 @@ func (b *Broker) newID() uint64 {
 
 // load rebuilds the broker from state.db and the logs.
 func (b *Broker) load() error {
+	if err := checkBucketNames(b.db); err != nil {
+		return err
+	}
+	withoutProgress := map[uint64]bool{}
 	manifests := map[uint64]seglog.Manifest{}
 	subscriptions := map[uint64]*Subscription{}
 	ofSubscription := func(decode func(*Subscription, []byte) error) func(uint64, []byte) error {
@@ -143,10 +165,14 @@ func (b *Broker) load() error {
 		}},
 		{topicsBucket, func(id uint64, value []byte) error { return b.loadTopic(id, value, manifests[id]) }},
 		{subscriptionsBucket, func(id uint64, value []byte) (err error) {
+			withoutProgress[id] = true
 			subscriptions[id], err = b.loadSubscription(id, value)
 			return err
 		}},
-		{progressBucket, ofSubscription((*Subscription).loadProgress)},
+		{progressBucket, ofSubscription(func(s *Subscription, value []byte) error {
+			delete(withoutProgress, s.id)
+			return s.loadProgress(value)
+		})},
 		{failuresBucket, ofSubscription((*Subscription).loadFailures)},
 		{snapshotsBucket, b.loadSnapshot},
 		{policiesBucket, b.loadPolicy},
@@ -159,6 +185,9 @@ func (b *Broker) load() error {
 		if err != nil {
 			return err
 		}
+	}
+	if len(withoutProgress) > 0 {
+		return b.damagedf("the progress of a subscription is missing")
 	}
 	return b.checkNoStrayLogs()
 }
