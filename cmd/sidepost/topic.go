@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -89,7 +88,6 @@ func dialSidecar(cfg *config.Config, name string) (*remoteTopic, error) {
 func (t *remoteTopic) publish(ctx context.Context, request *pubsubpb.PublishRequest) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
-	ctx = metadata.AppendToOutgoingContext(ctx, "x-goog-request-params", "topic="+url.QueryEscape(t.name))
 	if t.token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+t.token)
 	}

@@ -106,7 +106,8 @@ func (s *replySource) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// A parser reads one reply. It is borrowed only for that long.
+// A parser reads one reply, and is borrowed only for that long. A library's
+// would fail the whole reply for a bad header, when the status has already acked.
 type parser struct {
 	source replySource
 	in     *bufio.Reader
