@@ -123,6 +123,9 @@ func (r *repair) read(db *bbolt.DB) (fault error) {
 	if fault != nil || r.entryLost || db.IsReadOnly() {
 		return fault
 	}
+	if err := checkPageLengths(db); err != nil {
+		return err
+	}
 	return guard(db.Path(), func() error {
 		return db.View(func(tx *bbolt.Tx) error {
 			for err := range tx.Check() {

@@ -50,3 +50,26 @@ func openState(path string, options *bbolt.Options) (db *bbolt.DB, err error) {
 	})
 	return db, err
 }
+
+// checkPageLengths finds a page that claims to run past the end of the file.
+// bbolt would take memory for each page of that length.
+func checkPageLengths(db *bbolt.DB) error {
+	return guard(db.Path(), func() error {
+		return db.View(func(tx *bbolt.Tx) error {
+			pageSize := int64(db.Info().PageSize)
+			for id, end := int64(0), tx.Size()/pageSize; id < end; id++ {
+				page, err := tx.Page(int(id))
+				if err != nil {
+					return err
+				}
+				if page.Type == "free" {
+					continue
+				}
+				if id += int64(page.OverflowCount); id >= end {
+					return &stateDamage{db.Path(), fmt.Sprintf("the page at byte %d runs past the end", int64(page.ID)*pageSize)}
+				}
+			}
+			return nil
+		})
+	})
+}

@@ -171,6 +171,14 @@ func TestRepairOfTheState(t *testing.T) {
 		"bucket name": {func(w wreck) {
 			w.edit(w.state, func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("progress"), []byte("progresr")) })
 		}, "everything retained again", all, false},
+		"page length": {func(w wreck) {
+			w.edit(w.state, func(b []byte) []byte {
+				for at := 2 * os.Getpagesize(); at < len(b); at += os.Getpagesize() {
+					b[at+15] ^= 0x80
+				}
+				return b
+			})
+		}, "runs past the end", unacked, false},
 		"missing":     {func(w wreck) { w.must(os.Remove(w.state)) }, "belongs to no topic", all, true},
 		"no database": {overwrite(0), "cannot be read at all", all, true},
 		"bad pages":   {overwrite(2 * os.Getpagesize()), "a page is not valid", all, true},

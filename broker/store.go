@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -139,7 +140,7 @@ func (b *Broker) newID() uint64 {
 
 // load rebuilds the broker from state.db and the logs.
 func (b *Broker) load() error {
-	if err := checkBucketNames(b.db); err != nil {
+	if err := cmp.Or(checkPageLengths(b.db), checkBucketNames(b.db)); err != nil {
 		return err
 	}
 	withoutProgress := map[uint64]bool{}
