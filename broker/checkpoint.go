@@ -15,10 +15,13 @@ const (
 )
 
 // maintain checkpoints after changes and sweeps by the clock, until ctx ends.
+// It holds the reserve meanwhile.
 func (b *Broker) maintain(ctx context.Context) {
 	sweep := time.NewTimer(0)
 	defer sweep.Stop()
-	for failing := false; ; {
+	_ = b.reserved().Release() // one that a crash left may be incomplete, but is better than none
+	defer func() { _ = b.reserved().Release() }()
+	for failing, unreserved := false, false; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -41,6 +44,11 @@ func (b *Broker) maintain(ctx context.Context) {
 			}
 		}
 		failing = err != nil
+
+		if err = b.keepReserve(); err != nil && !unreserved {
+			b.opts.Log.Warn("cannot reserve space; a full disk would have no room for dead letters", "error", err)
+		}
+		unreserved = err != nil
 	}
 }
 
@@ -90,7 +98,11 @@ func (b *Broker) checkpoint(changes []write) error {
 		})
 	}
 	if writes = append(writes, changes...); len(writes) > 0 {
-		if err := b.store(writes); err != nil {
+		err := b.store(writes)
+		if b.spendReserve(err) {
+			err = b.store(writes)
+		}
+		if err != nil {
 			return b.notSaved(err)
 		}
 	}

@@ -16,6 +16,15 @@ func segmentBytes(maxBytes int64) int64 {
 	return min(max(maxBytes/8, 4096), seglog.DefaultSegmentBytes)
 }
 
+// fittingSegmentBytes treats a small volume like a cap.
+func (b *Broker) fittingSegmentBytes() int64 {
+	space, err := b.opts.FS.Space(b.dir)
+	if err != nil { // keepReserve reports it
+		return b.opts.SegmentBytes
+	}
+	return min(b.opts.SegmentBytes, segmentBytes(space.Total))
+}
+
 // Bytes is the size of all logs.
 func (b *Broker) Bytes() int64 { return b.bytes.Load() }
 
@@ -51,7 +60,7 @@ func (b *Broker) retire(t *topic, now time.Time) {
 		}
 		return slices.ContainsFunc(t.snapshots, func(n *snapshot) bool { return n.unacked.next(span.First) < span.End })
 	}
-	if active := t.log.Active(); (t.quiet || b.full()) && active.End > active.First && !needed(active) {
+	if active := t.log.Active(); (t.quiet || b.full() || t.diskFull.Load()) && active.End > active.First && !needed(active) {
 		if err := t.log.Seal(); err != nil {
 			b.opts.Log.Error("cannot reclaim disk", "topic", t.name(), "error", err)
 		}

@@ -23,7 +23,12 @@ type FS interface {
 	Remove(path string) error
 	// SyncDir makes the names in dir durable.
 	SyncDir(dir string) error
+	// Space measures the volume that holds dir.
+	Space(dir string) (Space, error)
 }
+
+// Space is the size of a volume, and how much of it this user may still fill.
+type Space struct{ Total, Free int64 }
 
 // A File may be read while it is being written.
 type File interface {
@@ -31,6 +36,8 @@ type File interface {
 	io.WriterAt
 	io.Closer
 	Truncate(size int64) error
+	// Allocate makes an empty file take size bytes of the disk.
+	Allocate(size int64) error
 	// Sync makes the contents and size durable.
 	Sync() error
 }

@@ -105,13 +105,26 @@ func (f *File) roomFor(size int64) error {
 	if f.fs.capacity == 0 || needed <= 0 {
 		return nil
 	}
-	for _, other := range f.fs.Files {
-		needed += other.size()
-	}
-	if needed > f.fs.capacity {
+	if needed > f.fs.free() {
 		return syscall.ENOSPC
 	}
 	return nil
+}
+
+// free needs the lock.
+func (m *FS) free() int64 {
+	free := m.capacity
+	for _, f := range m.Files {
+		free -= f.size()
+	}
+	return max(free, 0)
+}
+
+// Space implements [disk.FS]. Without a capacity, the size is unknown.
+func (m *FS) Space(string) (disk.Space, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return disk.Space{Total: m.capacity, Free: m.free()}, nil
 }
 
 func (m *FS) do(op string, apply func() error) error {
@@ -229,7 +242,10 @@ func (f *File) Allocate(size int64) error {
 
 // Truncate implements [disk.File].
 func (f *File) Truncate(size int64) error {
-	return f.fs.do("truncate", func() error { f.Data = f.Data[:size]; return nil })
+	return f.fs.do("truncate", func() error {
+		f.Data, f.allocated = f.Data[:min(size, int64(len(f.Data)))], min(size, f.allocated)
+		return nil
+	})
 }
 
 // Sync implements [disk.File].
