@@ -22,6 +22,13 @@ func (b *Broker) maintain(ctx context.Context) {
 	_ = b.reserved().Release() // one that a crash left may be incomplete, but is better than none
 	defer func() { _ = b.reserved().Release() }()
 	for failing, unreserved := false, false; ; {
+		// First, since a small volume can fill within one checkpointDelay.
+		err := b.keepReserve()
+		if err != nil && !unreserved {
+			b.opts.Log.Warn("cannot reserve space; a full disk would have no room for dead letters", "error", err)
+		}
+		unreserved = err != nil
+
 		select {
 		case <-ctx.Done():
 			return
@@ -36,7 +43,7 @@ func (b *Broker) maintain(ctx context.Context) {
 			}
 		}
 		b.sieve()
-		err := b.Sync()
+		err = b.Sync()
 		if err != nil {
 			signal(b.dirty)
 			if !failing {
@@ -44,11 +51,6 @@ func (b *Broker) maintain(ctx context.Context) {
 			}
 		}
 		failing = err != nil
-
-		if err = b.keepReserve(); err != nil && !unreserved {
-			b.opts.Log.Warn("cannot reserve space; a full disk would have no room for dead letters", "error", err)
-		}
-		unreserved = err != nil
 	}
 }
 
