@@ -24,6 +24,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/wake"
 )
 
 // Options adjust a broker. The zero value is ready.
@@ -58,8 +59,8 @@ type Broker struct {
 	policies      map[uint64]*iampb.Policy // by the ID of their resource
 
 	bytes   atomic.Int64 // in all logs
-	dirty   chan struct{}
-	changes chan struct{}
+	dirty   wake.Signal
+	changes wake.Signal
 
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
@@ -82,12 +83,15 @@ func Open(dir string, opts Options) (*Broker, error) {
 		schemas:       map[string]storedSchema{},
 		snapshots:     map[string]*snapshot{},
 		policies:      map[uint64]*iampb.Policy{},
-		dirty:         make(chan struct{}, 1),
-		changes:       make(chan struct{}, 1),
+		dirty:         wake.New(),
+		changes:       wake.New(),
 	}
 	if err := b.load(); err != nil {
 		return nil, errors.Join(err, b.closeFiles())
 	}
+	// The reserve comes before any publish, since a small volume can fill at once.
+	_ = b.reserved().Release() // one that a crash left may be incomplete, but is better than none
+	_ = b.keepReserve()        // maintain tries again, and reports a failure
 	var ctx context.Context
 	ctx, b.stop = context.WithCancel(context.Background())
 	b.tasks.Go(func() { b.maintain(ctx) })
@@ -123,13 +127,6 @@ var ErrClosed = status.Error(codes.Unavailable, "the broker is shutting down")
 // Changes signals its one reader after a subscription or topic was created,
 // updated, sought or deleted. Signals that are not read in time merge.
 func (b *Broker) Changes() <-chan struct{} { return b.changes }
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
 
 func notFound(kind, name string) error {
 	return status.Errorf(codes.NotFound, "%s %s does not exist", kind, name)

@@ -15,14 +15,12 @@ const (
 )
 
 // maintain checkpoints after changes and sweeps by the clock, until ctx ends.
-// It holds the reserve meanwhile.
+// It keeps the reserve meanwhile, and then gives it up.
 func (b *Broker) maintain(ctx context.Context) {
 	sweep := time.NewTimer(0)
 	defer sweep.Stop()
-	_ = b.reserved().Release() // one that a crash left may be incomplete, but is better than none
 	defer func() { _ = b.reserved().Release() }()
 	for failing, unreserved := false, false; ; {
-		// First, since a small volume can fill within one checkpointDelay.
 		err := b.keepReserve()
 		if err != nil && !unreserved {
 			b.opts.Log.Warn("cannot reserve space; a full disk would have no room for dead letters", "error", err)
@@ -45,7 +43,7 @@ func (b *Broker) maintain(ctx context.Context) {
 		b.sieve()
 		err = b.Sync()
 		if err != nil {
-			signal(b.dirty)
+			b.dirty.Send()
 			if !failing {
 				b.opts.Log.Error("cannot save progress; after a crash, more messages would be delivered again", "error", err)
 			}
@@ -132,8 +130,8 @@ func (b *Broker) announce(apply func()) {
 	b.mu.Lock()
 	apply()
 	b.mu.Unlock()
-	signal(b.changes)
-	signal(b.dirty) // it may have freed segments
+	b.changes.Send()
+	b.dirty.Send() // it may have freed segments
 }
 
 // unsaved takes the lock. It returns what has changed since the last

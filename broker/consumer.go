@@ -122,7 +122,7 @@ func (c *Consumer) settle(tickets []Ticket, bytes int, apply func(Ticket)) {
 // settled follows any change to the backlog.
 func (s *Subscription) settled() {
 	s.wake.all()
-	signal(s.broker.dirty)
+	s.broker.dirty.Send()
 }
 
 // Valid reports whether a ticket still holds: a seek or retention can end it.

@@ -33,7 +33,7 @@ func (b *Broker) sieve() {
 		for _, s := range t.subscriptions() {
 			for i := 0; s.filter != nil && s.sieve(); i++ {
 				if i == sievePasses {
-					signal(b.dirty)
+					b.dirty.Send()
 					break
 				}
 			}

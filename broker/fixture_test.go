@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -123,7 +124,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 		}
 		_, err = named("detached").sub().OpenStream(broker.Unlimited, deadline)
 		r.wantCode(err, codes.FailedPrecondition)
-		equal(r, "orphan's topic", named("orphan").sub().Topic().GetName(), broker.DeletedTopic)
+		equal(r, "orphan's topic", named("orphan").sub().Topic().GetName(), resource.DeletedTopic)
 		equal(r, "attribute", named("orphan").expect("left")[0].GetMessage().GetAttributes()["region"], "eu")
 		equal(r, "key", named("ordered").expect("k:2 k:3")[0].GetMessage().GetOrderingKey(), "k")
 

@@ -147,7 +147,7 @@ func (b *Broker) keepReserve() error {
 	err := b.reserved().Keep(2*b.opts.SegmentBytes, b.Bytes())
 	b.setDiskFull(disk.IsFull(err))
 	if disk.IsFull(err) {
-		signal(b.dirty) // nothing else tells when space returns
+		b.dirty.Send() // nothing else tells when space returns
 		return nil
 	}
 	return err
@@ -160,7 +160,7 @@ func (b *Broker) spendReserve(err error) bool {
 		return false
 	}
 	b.setDiskFull(true)
-	defer signal(b.dirty)
+	defer b.dirty.Send()
 	return b.reserved().Release() == nil
 }
 

@@ -122,7 +122,7 @@ func (s *Subscription) runPass(plan func() (pass, error)) (p pass, due time.Time
 	}
 
 	if b.edits != before {
-		signal(s.broker.dirty)
+		s.broker.dirty.Send()
 	}
 	if p.taken == 0 && p.err != nil { // else the next pass meets it again
 		err = readError(p.err)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/resource"
 )
 
 // segmentBytes keeps segments small enough that a capped folder frees space in steps.
@@ -141,7 +142,7 @@ func (b *Broker) sweep(now time.Time) {
 
 // forgetIfUnused removes what is left of a deleted topic once its last segment is gone.
 func (b *Broker) forgetIfUnused(t *topic) error {
-	if t.name() != DeletedTopic || len(t.subscriptions())+len(t.snapshots) > 0 || t.log.Bytes() > 0 || len(t.retired) > 0 {
+	if t.name() != resource.DeletedTopic || len(t.subscriptions())+len(t.snapshots) > 0 || t.log.Bytes() > 0 || len(t.retired) > 0 {
 		return nil
 	}
 	// A folder without a topic would stop the next start. So the folder goes

@@ -82,7 +82,7 @@ func (s *Subscription) seek(replace func(unacked) unacked) error {
 	if err != nil {
 		return err
 	}
-	signal(s.broker.changes)
+	s.broker.changes.Send()
 	return s.broker.checkpoint(nil)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -93,7 +94,7 @@ func TestDeletedTopicLastsAsLongAsItsSubscriptions(t *testing.T) {
 		r.must(r.b.CreateTopic(&pubsubpb.Topic{Name: topic}))
 		pass(time.Minute)
 		r.restart()
-		equal(r, "topic", c.sub().Topic().GetName(), broker.DeletedTopic)
+		equal(r, "topic", c.sub().Topic().GetName(), resource.DeletedTopic)
 		c.expect("old")
 		r.must(r.b.DeleteSubscription(c.name))
 		pass(time.Minute)

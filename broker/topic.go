@@ -14,11 +14,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
 )
-
-// DeletedTopic is the topic of a subscription that has outlived its own.
-const DeletedTopic = "_deleted-topic_"
 
 // A topic stays, under the name DeletedTopic, for as long as its log is needed.
 type topic struct {
@@ -69,7 +67,7 @@ func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.
 			for _, s := range t.subscriptions() {
 				s.wake.all()
 			}
-			signal(b.dirty)
+			b.dirty.Send()
 		},
 	})
 	return t, err
@@ -81,7 +79,7 @@ func (b *Broker) addTopic(t *topic) {
 		break
 	}
 	b.logs[t.id] = t
-	if t.name() != DeletedTopic {
+	if t.name() != resource.DeletedTopic {
 		b.topics[t.name()] = t
 	}
 	b.recount(t)
@@ -169,7 +167,7 @@ func (b *Broker) DeleteTopic(name string) error {
 	if err != nil {
 		return err
 	}
-	remains := &pubsubpb.Topic{Name: DeletedTopic, SchemaSettings: t.settings.Load().GetSchemaSettings()}
+	remains := &pubsubpb.Topic{Name: resource.DeletedTopic, SchemaSettings: t.settings.Load().GetSchemaSettings()}
 	if len(t.subscriptions()) > 0 { // backlogs may be relying on it
 		remains.MessageRetentionDuration = t.settings.Load().GetMessageRetentionDuration()
 	}

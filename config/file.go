@@ -9,6 +9,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/internal/textfile"
 )
 
@@ -112,7 +113,7 @@ func splitUpstream(s *pubsubpb.Subscription) (applied, upstream *pubsubpb.Subscr
 		CloudStorageConfig:    s.CloudStorageConfig,
 		BigtableConfig:        s.BigtableConfig,
 	}
-	if s.Topic != deletedTopic { // its backlog can still be delivered
+	if s.Topic != resource.DeletedTopic { // its backlog can still be delivered
 		applied.Topic = s.Topic
 	}
 	s.Name, s.Topic, s.EnableMessageOrdering = "", "", false

@@ -153,7 +153,7 @@ func (l *loader) addTopic(t *pubsubpb.Topic, from origin) {
 
 func (l *loader) addSubscription(s Subscription, from origin) {
 	v := validator{Rules: l.config.Rules()}
-	if s.Topic == deletedTopic {
+	if s.Topic == resource.DeletedTopic {
 		v.addf("topic", s.Topic, "must name a topic")
 	}
 	if push := s.PushConfig; push.GetPushEndpoint() == "" && (push.GetOidcToken() != nil || push.GetNoWrapper() != nil) {

@@ -35,9 +35,6 @@ const (
 	maxTransforms       = 5
 	maxCodeBytes        = 20 << 10
 	maxSchemaBytes      = 300 << 10
-
-	// What a topic's name reads once it is deleted.
-	deletedTopic = "_deleted-topic_"
 )
 
 var (
@@ -96,7 +93,7 @@ type validator struct {
 
 func (v *validator) subscription(s *pubsubpb.Subscription) {
 	v.deliveryFields(s)
-	if s.Topic != deletedTopic {
+	if s.Topic != resource.DeletedTopic {
 		v.name("topic", resource.Topic, s.Topic)
 	}
 	if s.AckDeadlineSeconds == 0 {

@@ -20,6 +20,9 @@ const (
 	Schema       Kind = "schemas"
 )
 
+// DeletedTopic is the topic of a subscription that has outlived its own.
+const DeletedTopic = "_deleted-topic_"
+
 const maxLength = 255
 
 var (

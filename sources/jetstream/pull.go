@@ -63,7 +63,7 @@ func (p *puller) request(count int, now time.Time) {
 func (p *puller) handle(msg *nats.Msg) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	defer p.signal()
+	defer p.wake.Send()
 	if p.broken {
 		return
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/sidepost/sidepost/internal/wake"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 )
@@ -27,7 +28,7 @@ type Source struct {
 	feed   *feed
 	mode   mode
 	limit  atomic.Pointer[proxy.Limits]
-	wake   chan struct{}
+	wake   wake.Signal
 
 	stop    context.CancelFunc
 	ticking sync.WaitGroup
@@ -59,7 +60,7 @@ type mode interface {
 // Open returns a source for a declared subscription. If that is ordered, the
 // source leases at most perKey messages of one key at a time.
 func (b *Broker) Open(subscription string, perKey int) *Source {
-	s := &Source{broker: b, feed: b.feeds[subscription], wake: make(chan struct{}, 1)}
+	s := &Source{broker: b, feed: b.feeds[subscription], wake: wake.New()}
 	s.limit.Store(&proxy.Limits{})
 	if s.feed.ordered {
 		s.mode = newOrdered(s, perKey)
@@ -83,7 +84,7 @@ func (s *Source) tickUntil(ctx context.Context) {
 			s.expired = 0
 		}
 		s.mu.Unlock()
-		s.signal()
+		s.wake.Send()
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
@@ -103,13 +104,6 @@ func (s *Source) Close() error {
 	return s.mode.close(ctx)
 }
 
-func (s *Source) signal() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 // unlocked runs f without the lock.
 func (s *Source) unlocked(f func()) {
 	s.mu.Unlock()
@@ -123,7 +117,7 @@ func (s *Source) Traits() proxy.Traits { return s.mode.traits() }
 // Allow implements [proxy.Source].
 func (s *Source) Allow(limit proxy.Limits) {
 	s.limit.Store(&limit)
-	s.signal()
+	s.wake.Send()
 }
 
 func (s *Source) hasRoom() bool { return !s.held.Reaches(*s.limit.Load()) }
@@ -179,7 +173,7 @@ func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 	}
 	lost, err := s.mode.settle(op, d, leases)
 	s.mu.Unlock()
-	s.signal()
+	s.wake.Send()
 	if err == nil {
 		err = ctx.Err()
 	}
