@@ -180,11 +180,12 @@ func TestJetStreamHandsOverCleanlyUnderLoad(t *testing.T) {
 
 	replicas[0].stop()
 	app.wantKeyOrder(l.stop())
-	counts := app.counts()
+	seen := map[string]bool{} // by ID, since a publisher's retry makes a new message
 	for _, got := range app.received() {
-		if got.wantAttempt(t, 1); counts[got.text()] > 1 {
-			t.Fatalf("%s arrived %d times", got.text(), counts[got.text()])
+		if got.wantAttempt(t, 1); seen[got.Message.ID] {
+			t.Fatalf("%s arrived twice", got.text())
 		}
+		seen[got.Message.ID] = true
 	}
 }
 

@@ -166,7 +166,9 @@ func (o *ordered) rebalance(ctx context.Context) {
 func (o *ordered) tend(ctx context.Context, number int, p *partition) {
 	var err error
 	if now := time.Now(); p.leaving && p.out == 0 {
-		err = o.release(ctx, number, p)
+		if err = o.saveProgress(ctx, p); err == nil { // or the next owner would repeat messages
+			err = o.release(ctx, number, p)
+		}
 	} else if p.sending(now) && !p.puller.working(now) {
 		err = o.restart(ctx, p)
 	}
