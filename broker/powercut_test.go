@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -73,7 +74,15 @@ func recordCuts(r *rig, fs *disktest.FS) (cuts []cut) {
 		r.subscribe("letters", &settings{Topic: deadTopic}),
 	}
 	var last []byte
+	var mu sync.Mutex // checkpoints in the background cut the power too
+	tell := func(update func()) {
+		mu.Lock()
+		defer mu.Unlock()
+		update()
+	}
 	cutPower := func(during string) {
+		mu.Lock()
+		defer mu.Unlock()
 		// bbolt commits atomically and syncs, so the logs as they are now can
 		// meet the checkpoint of the previous cut, or one made since.
 		state, err := os.ReadFile(filepath.Join(r.dir, "state.db"))
@@ -109,8 +118,10 @@ func recordCuts(r *rig, fs *disktest.FS) (cuts []cut) {
 		r.must(err)
 		for i, m := range batch {
 			text, id := string(m.Data), first+uint64(i)
-			told.ids[text], told.highest[topic] = strconv.FormatUint(id, 10), id
-			told.owed[debt{eager, text}], told.owed[debt{lagging, text}] = true, true
+			tell(func() {
+				told.ids[text], told.highest[topic] = strconv.FormatUint(id, 10), id
+				told.owed[debt{eager, text}], told.owed[debt{lagging, text}] = true, true
+			})
 		}
 		cutPower("a confirmation")
 	}
@@ -119,12 +130,12 @@ func recordCuts(r *rig, fs *disktest.FS) (cuts []cut) {
 		random.Shuffle(len(got), func(i, j int) { got[i], got[j] = got[j], got[i] })
 		for _, m := range got {
 			if c.name == letters {
-				told.highest[deadTopic] = max(told.highest[deadTopic], idOf(r, m))
+				tell(func() { told.highest[deadTopic] = max(told.highest[deadTopic], idOf(r, m)) })
 			}
 			if c.name != letters && random.IntN(4) == 0 {
 				c.nack(m)
 			} else {
-				delete(told.owed, debtOf(c.name, m))
+				tell(func() { delete(told.owed, debtOf(c.name, m)) })
 				c.ack(m)
 			}
 			if random.IntN(5) == 0 {
