@@ -33,6 +33,8 @@ type brokerProgram[C brokerClient] struct {
 // node is a running broker.
 type node[C brokerClient] struct {
 	client  C
+	address string
+	env     []string
 	pid     int
 	started time.Time
 	ready   time.Duration // from exec to the first answer
@@ -57,7 +59,7 @@ func (p brokerProgram[C]) with(ctx context.Context, c cores, dir string, use fun
 	if err := p.listen(cmd, fmt.Sprint(address.Port)); err != nil {
 		return err
 	}
-	n := node[C]{started: time.Now()}
+	n := node[C]{address: address.String(), env: cmd.Env, started: time.Now()}
 	if err := c.start(cmd); err != nil {
 		return err
 	}

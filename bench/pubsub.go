@@ -34,7 +34,10 @@ const (
 )
 
 // pubsubClient speaks Pub/Sub's API in encoded bytes, to cost less than the broker it measures.
-type pubsubClient struct{ *grpc.ClientConn }
+type pubsubClient struct {
+	*grpc.ClientConn
+	subscription string // the one it drains
+}
 
 func embeddedBroker(p program) brokerProgram[pubsubClient] {
 	return brokerProgram[pubsubClient]{p, func(cmd *exec.Cmd, port string) error {
@@ -86,7 +89,7 @@ func dialPubSub(address string, probe func(pubsubpb.PublisherClient) error) (pub
 	if err := probe(pubsubpb.NewPublisherClient(conn)); err != nil {
 		return pubsubClient{}, errors.Join(err, conn.Close())
 	}
-	return pubsubClient{conn}, nil
+	return pubsubClient{conn, subscription}, nil
 }
 
 func (c pubsubClient) create(ctx context.Context) error {
@@ -152,7 +155,7 @@ func (c pubsubClient) subscribe(ctx context.Context) (pubsubpb.Subscriber_Stream
 	if err != nil {
 		return nil, err
 	}
-	return stream, stream.Send(&pubsubpb.StreamingPullRequest{Subscription: subscription, StreamAckDeadlineSeconds: 60, MaxOutstandingMessages: drainOutstanding})
+	return stream, stream.Send(&pubsubpb.StreamingPullRequest{Subscription: c.subscription, StreamAckDeadlineSeconds: 60, MaxOutstandingMessages: drainOutstanding})
 }
 
 func (c pubsubClient) drain(ctx context.Context, l *ledger) error {
