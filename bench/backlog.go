@@ -28,9 +28,11 @@ type backlog struct {
 	ledger *ledger
 	// encoded is message 0 as a field of a StreamingPullResponse, and stamps
 	// are where its ack ID, message ID and payload hold its number.
-	encoded []byte
-	stamps  []int
-	size    int64 // of a message, for flow control
+	encoded        []byte
+	stamps         []int
+	keys, keyStamp int
+	properties     wire.Raw // of the subscription, as a field of a response
+	size           int64    // of a message, for flow control
 
 	mu      sync.Mutex
 	started time.Time // when the first stream opened
@@ -46,15 +48,33 @@ type stream struct {
 	wake chan struct{} // signalled when lease may have more to give
 }
 
-func newBacklog(l *ledger) (*backlog, error) {
+// shape is how a scenario's messages differ from the usual.
+type shape struct {
+	keys   int                // ordering keys, which the messages take in turn
+	encode func(order) []byte // into the binary encoding of a topic schema
+}
+
+func newBacklog(l *ledger, s shape) (*backlog, error) {
 	zero := strings.Repeat("0", numberWidth)
 	ackID := zero + strings.Repeat("UAYWLF1GSFE3GQhoUQ5PXiM_", ackIDLength)[:ackIDLength-numberWidth]
-	const idHead = "17000000"
+	const idHead, keyHead = "17000000", "key-"
 	message := &pubsubpb.PubsubMessage{
 		Data:        l.order,
 		Attributes:  orderAttributes,
 		MessageId:   idHead + zero,
 		PublishTime: timestamppb.New(time.Now().Truncate(time.Millisecond)),
+	}
+	var properties []byte
+	if s.keys > 0 {
+		message.OrderingKey = keyHead + zero
+		var err error
+		properties, err = proto.Marshal(&pubsubpb.StreamingPullResponse{SubscriptionProperties: &pubsubpb.StreamingPullResponse_SubscriptionProperties{MessageOrderingEnabled: true}})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if s.encode != nil {
+		message.Data, message.Attributes = s.encode(l.order), schemaAttributes()
 	}
 	encoded, err := proto.Marshal(&pubsubpb.StreamingPullResponse{ReceivedMessages: []*pubsubpb.ReceivedMessage{{AckId: ackID, Message: message}}})
 	if err != nil {
@@ -66,10 +86,13 @@ func newBacklog(l *ledger) (*backlog, error) {
 		stamps: []int{
 			bytes.Index(encoded, []byte(ackID)),
 			bytes.Index(encoded, []byte(message.MessageId)) + len(idHead),
-			bytes.Index(encoded, l.order) + len(orderHead),
+			bytes.Index(encoded, message.Data) + bytes.Index(message.Data, []byte(zero)),
 		},
-		size:    int64(proto.Size(message)),
-		holders: make([]*stream, len(l.arrived)),
+		keys:       s.keys,
+		keyStamp:   bytes.Index(encoded, []byte(keyHead+zero)) + len(keyHead),
+		properties: properties,
+		size:       int64(proto.Size(message)),
+		holders:    make([]*stream, len(l.arrived)),
 	}, nil
 }
 
@@ -126,8 +149,11 @@ func (b *backlog) lease(s *stream) wire.Raw {
 		for _, offset := range b.stamps {
 			stampNumber(message[offset:], n)
 		}
+		if b.keys > 0 {
+			stampNumber(message[b.keyStamp:], n%b.keys)
+		}
 	}
-	return response
+	return append(response, b.properties...)
 }
 
 // settle acks or nacks the messages with these ack IDs, and ignores any not leased.

@@ -33,29 +33,42 @@ const orderColumns = `{"fields":[
 	{"name":"note","type":"STRING","mode":"NULLABLE"}]}`
 
 // orderValues is how many top-level values an order's row has, with each tag as one.
-const orderValues = 10
+const orderValues, briefValues = 10, 5
 
 // writeService is a Storage Write API with one table. It looks at a row's id,
 // its note and how many values it has, and decodes nothing.
 type writeService struct {
 	storagepb.UnimplementedBigQueryWriteServer
-	ledger *ledger
+	ledger  *ledger
+	columns string
 }
 
 func serveBigQuery(listener net.Listener, l *ledger) error {
+	return writeService{ledger: l, columns: fmt.Sprintf(orderColumns, "INT64", "DOUBLE", "BOOL", "STRUCT")}.serve(listener)
+}
+
+func serveDataTable(listener net.Listener, l *ledger) error {
+	return writeService{ledger: l, columns: `{"fields":[{"name":"data","type":"STRING","mode":"NULLABLE"}]}`}.serve(listener)
+}
+
+func (s writeService) serve(listener net.Listener) error {
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(20 << 20))
 	defer server.Stop()
-	storagepb.RegisterBigQueryWriteServer(server, writeService{ledger: l})
+	storagepb.RegisterBigQueryWriteServer(server, s)
 	return server.Serve(listener)
 }
 
-func (writeService) GetWriteStream(_ context.Context, request *storagepb.GetWriteStreamRequest) (*storagepb.WriteStream, error) {
+func (s writeService) GetWriteStream(_ context.Context, request *storagepb.GetWriteStreamRequest) (*storagepb.WriteStream, error) {
 	stream := &storagepb.WriteStream{Name: request.Name, Type: storagepb.WriteStream_COMMITTED, TableSchema: &storagepb.TableSchema{}}
-	return stream, protojson.Unmarshal(fmt.Appendf(nil, orderColumns, "INT64", "DOUBLE", "BOOL", "STRUCT"), stream.TableSchema)
+	return stream, protojson.Unmarshal([]byte(s.columns), stream.TableSchema)
 }
 
 func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) error {
 	numbers, note := map[string]protowire.Number{}, s.ledger.order.note()
+	want := orderValues
+	if s.ledger.order.brief() {
+		want = briefValues
+	}
 	written := &storagepb.AppendRowsResponse{Response: &storagepb.AppendRowsResponse_AppendResult_{AppendResult: &storagepb.AppendRowsResponse_AppendResult{}}}
 	for {
 		request, err := call.Recv()
@@ -67,19 +80,21 @@ func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) 
 		for _, field := range request.GetProtoRows().GetWriterSchema().GetProtoDescriptor().GetField() {
 			numbers[field.GetName()] = protowire.Number(field.GetNumber())
 		}
-		idField, noteField := numbers["id"], numbers["note"]
+		idField, noteField, dataField := numbers["id"], numbers["note"], numbers["data"]
 		for _, row := range request.GetProtoRows().GetRows().GetSerializedRows() {
 			var n, values int
-			var hasID, hasNote bool
+			var hasID, hasNote, hasData bool
 			for f := wire.Read(row); f.Next(); values++ {
 				switch f.Number {
 				case idField:
 					n, hasID = readNumber(f.Bytes)
+				case dataField:
+					n, hasData = s.ledger.order.numberOf(f.Bytes)
 				case noteField:
 					hasNote = bytes.Equal(f.Bytes, note)
 				}
 			}
-			s.ledger.record(n, hasID && hasNote && values == orderValues)
+			s.ledger.record(n, hasData || hasID && hasNote && values >= want)
 		}
 		if err := call.Send(written); err != nil {
 			return err
@@ -100,18 +115,20 @@ output:
     dataset: sales
     table: orders
     endpoint: {http: %q, grpc: "passthrough:///%s"}
-    batching: {count: 1000, period: 1s}
+    batching: {count: %d, period: 1s}
 `
 
-func bigQueryJob(address, restURL string) job {
+func dataJob(s site) job {
+	return job{sidepostEnv: []string{"SIDEPOST_BIGQUERY_TABLE=bench.sales.orders", "SIDEPOST_BIGQUERY_EMULATOR_HOST=" + s.address}}
+}
+
+func bigQueryJob(s site) job {
+	rows := max(1, min(1000, 8<<20/s.size)) // an append takes 10 MB
 	return job{
-		sidepostEnv: []string{
-			"SIDEPOST_BIGQUERY_TABLE=bench.sales.orders",
-			"SIDEPOST_USE_TABLE_SCHEMA=true",
-			"SIDEPOST_BIGQUERY_EMULATOR_HOST=" + address,
-		},
-		forwarderArgs:    []string{"bigquery", address + "/projects/bench/datasets/sales/tables/orders"},
+		sidepostEnv:      append(dataJob(s).sidepostEnv, "SIDEPOST_USE_TABLE_SCHEMA=true"),
+		env:              []string{fmt.Sprint("FORWARDER_BATCH=", rows)},
+		forwarderArgs:    []string{"bigquery", s.address + "/projects/bench/datasets/sales/tables/orders"},
 		bentoOutstanding: 20_000,
-		bentoOutput:      fmt.Sprintf(bentoBigQuery, restURL, address),
+		bentoOutput:      fmt.Sprintf(bentoBigQuery, s.restURL, s.address, rows),
 	}
 }

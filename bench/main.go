@@ -3,7 +3,7 @@
 // broker: publish and drain, idle cost, and a crash with a long backlog.
 // It also compares one replica with four on NATS JetStream.
 //
-//	go run ./bench [-run push] [-count 200000] [-bento PATH]
+//	go run ./bench [-run push] [-size 100,1024,65536,5000000] [-bento PATH]
 //	go run ./bench -run backlog [-backlog 10000000]
 //
 // Brokers keep their data under TMPDIR, which should be on a real disk.
@@ -21,23 +21,29 @@ import (
 	"os/signal"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 )
+
+// backlogBytes bounds a backlog of large messages.
+const backlogBytes = 200 << 20
 
 type options struct {
 	scenarios, programs  regexp.Regexp
 	size, count, runs    int
 	backlog, backlogSize int
+	sizes                string
 	bento, emulator      string
 }
 
 func main() {
 	var o options
 	everything := regexp.MustCompile("")
-	flag.TextVar(&o.scenarios, "run", everything, "run only the scenarios that match `regexp`: push, bigquery, storage-text, storage-avro, broker, scale, idle, and, only if asked for, backlog")
+	flag.TextVar(&o.scenarios, "run", everything, "run only the scenarios that match `regexp`: push, push-{tls,unwrapped,ordered-1,ordered-10000,filtered,transformed,poison,slow}, bigquery, bigquery-{data,avro,proto}, storage-text, storage-avro, broker, scale, idle, and, only if asked for, backlog")
 	flag.TextVar(&o.programs, "programs", everything, "measure only the programs that match `regexp`: sidepost, forwarder, bento, jetstream, emulator")
-	flag.IntVar(&o.size, "size", 1024, "`bytes` in a message's payload")
-	flag.IntVar(&o.count, "count", 200_000, "`messages` in the backlog")
+	flag.StringVar(&o.sizes, "size", "1024", "`bytes` in a message's payload, or a list such as 100,1024,65536,5000000")
+	flag.IntVar(&o.count, "count", 200_000, "`messages` in the backlog at most; fewer if they pass 200 MiB or the scenario is slow")
 	flag.IntVar(&o.runs, "runs", 3, "`times` to run each program; the median is reported")
 	flag.StringVar(&o.bento, "bento", "", "`path` of a Bento binary to measure as a peer")
 	flag.StringVar(&o.emulator, "emulator", installedEmulator(), "`path` of Google's cloud-pubsub-emulator script to measure as a peer")
@@ -54,18 +60,21 @@ func run(o *options) error {
 	if min(o.count, o.backlog) < 1 || max(o.count, o.backlog) > maxCount || o.runs < 1 {
 		return fmt.Errorf("-count and -backlog must be from 1 to %d, and -runs at least 1", maxCount)
 	}
-	payload, err := newOrder(o.size)
-	if err != nil {
-		return fmt.Errorf("-size: %w", err)
+	var orders []order
+	for text := range strings.SplitSeq(o.sizes, ",") {
+		size, err := strconv.Atoi(text)
+		if err != nil {
+			return fmt.Errorf("-size: %q is not a number of bytes", text)
+		}
+		payload, err := newOrder(size)
+		if err != nil {
+			return fmt.Errorf("-size: %w", err)
+		}
+		orders = append(orders, payload)
 	}
 	chosen := chooseBenchmarks(o)
 	if len(chosen) == 0 {
 		return errors.New("-run matches no scenario")
-	}
-	for _, s := range scenarios {
-		if o.scenarios.MatchString(s.name) && s.file > 0 && o.count%s.file != 0 {
-			return fmt.Errorf("for %s, -count must be a multiple of %d, or the last file waits for its time limit", s.name, s.file)
-		}
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -84,17 +93,22 @@ func run(o *options) error {
 		return err
 	}
 
-	s := session{o, payload, cores, dir}
+	// A failure spoils only its own table.
+	var failures []error
 	for _, b := range chosen {
 		programs := slices.DeleteFunc(slices.Clone(prepared), func(p program) bool { return !b.measures(p) })
-		if len(programs) == 0 {
-			continue
-		}
-		if err := b.run(s, ctx, programs); err != nil {
-			return fmt.Errorf("%s: %w", b.name, err)
+		for _, payload := range orders {
+			if len(programs) == 0 || ctx.Err() != nil {
+				break
+			}
+			sized := *o
+			sized.size, sized.count = len(payload), min(o.count, backlogBytes/len(payload))
+			if err := b.run(session{&sized, payload, cores, dir}, ctx, programs); err != nil {
+				failures = append(failures, fmt.Errorf("%s, %d bytes: %w", b.name, sized.size, err))
+			}
 		}
 	}
-	return nil
+	return errors.Join(append(failures, ctx.Err())...)
 }
 
 // session is what every benchmark of one command shares.
@@ -105,8 +119,10 @@ type session struct {
 	dir   string
 }
 
-func (s session) title(name string) string {
-	return fmt.Sprintf("%s: %d messages of %d bytes, median of %d", name, s.count, s.size, s.runs)
+func (s session) title(name string) string { return title(name, s.count, s.size, s.runs) }
+
+func title(name string, count, size, runs int) string {
+	return fmt.Sprintf("%s: %d messages of %d bytes, median of %d", name, count, size, runs)
 }
 
 // benchmark is anything that -run can choose.
@@ -121,17 +137,14 @@ func (b benchmark) measures(p program) bool { return !p.isPeer() || slices.Conta
 func chooseBenchmarks(o *options) []benchmark {
 	var all []benchmark
 	for _, sc := range scenarios {
-		b := benchmark{name: sc.name, run: func(s session, ctx context.Context, programs []program) error {
+		all = append(all, benchmark{name: sc.name, peers: sc.peers, run: func(s session, ctx context.Context, programs []program) error {
 			return s.compareDelivery(ctx, sc, programs)
-		}}
-		if !sc.sidepostOnly {
-			b.peers = []string{"forwarder", "bento"}
-		}
-		all = append(all, b)
+		}})
 	}
 	all = append(all,
 		benchmark{"broker", []string{"jetstream", "emulator"}, session.compareBrokers},
 		benchmark{"scale", []string{"jetstream"}, session.compareReplicas},
+		benchmark{"latency", nil, session.latency}, benchmark{"calls", nil, session.calls}, benchmark{"growth", nil, session.growth},
 		benchmark{"idle", nil, session.idle})
 	if o.scenarios.String() != "" { // it writes gigabytes, so only on request
 		all = append(all, benchmark{"backlog", nil, session.crashWithBacklog})
@@ -140,11 +153,12 @@ func chooseBenchmarks(o *options) []benchmark {
 }
 
 func (s session) compareDelivery(ctx context.Context, sc scenario, programs []program) error {
+	count := sc.count(s.count, s.size)
 	results := make([][]result, len(programs))
 	// Programs take turns, so that a slow spell of the machine falls on all.
 	for round := range s.runs {
 		for i, p := range programs {
-			r, err := trial{sc, p, s.order, s.count, s.cores, s.dir}.run(ctx)
+			r, err := trial{sc, p, s.order, count, s.cores, s.dir}.run(ctx)
 			if err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}
@@ -152,5 +166,5 @@ func (s session) compareDelivery(ctx context.Context, sc scenario, programs []pr
 			results[i] = append(results[i], r)
 		}
 	}
-	return report(os.Stdout, s.title(sc.name), programs, results)
+	return report(os.Stdout, title(sc.name, count, s.size, s.runs), programs, results)
 }

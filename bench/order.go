@@ -16,6 +16,8 @@ const (
 	orderHead = `{"id":"`
 	orderTail = `","customer":"Ada Example","quantity":3,"total":59.97,"paid":true,"tags":["gift","express","fragile"],` +
 		`"address":{"street":"1 Example Street","city":"Springfield","zip":"12345"},"note":"%s"}`
+	// briefTail is for sizes too small for every field.
+	briefTail = `","quantity":3,"total":59.97,"paid":true,"note":"%s"}`
 )
 
 var orderAttributes = map[string]string{"region": "europe", "type": "order.created"}
@@ -25,7 +27,11 @@ var orderAttributes = map[string]string{"region": "europe", "type": "order.creat
 type order []byte
 
 func newOrder(size int) (order, error) {
-	layout := orderHead + strings.Repeat("0", numberWidth) + orderTail
+	id := orderHead + strings.Repeat("0", numberWidth)
+	layout := id + orderTail
+	if size < len(layout) {
+		layout = id + briefTail
+	}
 	least := len(layout) - len("%s")
 	if size < least || size > maxSize {
 		return nil, fmt.Errorf("the size must be from %d to %d", least, maxSize)
@@ -43,6 +49,9 @@ func (o order) numberOf(payload []byte) (int, bool) {
 	}
 	return readNumber(payload[len(orderHead):])
 }
+
+// brief reports whether the order lacks its customer, tags and address.
+func (o order) brief() bool { return !bytes.Contains(o, []byte(`"customer"`)) }
 
 // note returns the text that pads the order to its size.
 func (o order) note() []byte {

@@ -3,6 +3,7 @@ package main
 import (
 	"net"
 	"net/http"
+	"time"
 )
 
 // scenario is one kind of delivery to measure.
@@ -11,27 +12,65 @@ type scenario struct {
 	// serve is the stand-in destination. It tells the ledger of each payload
 	// before it confirms it, and returns when the listener closes.
 	serve func(net.Listener, *ledger) error
-	// rest answers the REST calls of a destination whose own protocol is gRPC.
+	// rest answers the REST calls of a destination whose own protocol is gRPC. It may be nil.
 	rest http.HandlerFunc
-	// job says how each program delivers to the stand-in at address.
-	job func(address, restURL string) job
-	// sidepostOnly says that no peer is set up for this job.
-	sidepostOnly bool
-	// file is how many messages fill a file, if the destination takes files.
-	file int
+	// job says how each program delivers to the stand-in.
+	job func(site) job
+	// peers are those set up for this job.
+	peers []string
+	shape shape
+	// files says that the destination takes files.
+	files bool
+	// most bounds the count of a scenario that is slow by nature.
+	most int
+	// poisoned says that the destination always refuses one message in poisonEvery.
+	poisoned bool
+	// window, if set, ends a run early, and its rate is that of the last second.
+	window time.Duration
+}
+
+// count returns how many messages a run takes, given that it may take limit.
+func (s scenario) count(limit, size int) int {
+	if s.most > 0 {
+		limit = min(limit, s.most)
+	}
+	if file := fileMessages(size); s.files { // a part of a file would wait for its time limit
+		return max(file, limit/file*file)
+	}
+	return limit
+}
+
+// site is what a job needs to know of its run.
+type site struct {
+	address, restURL string // of the stand-in
+	size             int    // of a payload
 }
 
 type job struct {
-	env              []string // for every program
-	sidepostEnv      []string // only the destination: the rest are defaults
-	forwarderArgs    []string // its mode and destination
+	files            map[string]string // written to the folder in which the program runs
+	env              []string          // for every program
+	sidepostEnv      []string          // only the destination: the rest are defaults
+	forwarderArgs    []string          // its mode and destination
 	bentoOutstanding int
 	bentoOutput      string // the settings that follow its input
 }
 
+var allPeers, forwarderOnly = []string{"forwarder", "bento"}, []string{"forwarder"}
+
 var scenarios = []scenario{
-	{name: "push", serve: servePush, rest: http.NotFound, job: pushJob},
-	{name: "bigquery", serve: serveBigQuery, rest: describeTable, job: bigQueryJob},
-	{name: "storage-text", serve: serveBucket(readText), rest: http.NotFound, job: textJob, file: fileMessages},
-	{name: "storage-avro", serve: serveBucket(readAvro), rest: http.NotFound, job: avroJob, file: fileMessages, sidepostOnly: true},
+	{name: "push", serve: endpoint{}.serve, job: pushJob, peers: allPeers, most: 50_000},
+	{name: "push-tls", serve: endpoint{secure: true}.serve, job: tlsJob, peers: forwarderOnly, most: 40_000},
+	{name: "push-unwrapped", serve: endpoint{unwrapped: true}.serve, job: pushWith("SIDEPOST_PUSH_NO_WRAPPER=true"), most: 50_000},
+	{name: "push-ordered-1", serve: endpoint{keys: 1}.serve, job: pushJob, peers: forwarderOnly, shape: shape{keys: 1}, most: 10_000},
+	{name: "push-ordered-10000", serve: endpoint{keys: 10_000}.serve, job: pushJob, peers: forwarderOnly, shape: shape{keys: 10_000}, most: 40_000},
+	{name: "push-filtered", serve: endpoint{}.serve, job: pushWith("SIDEPOST_MESSAGE_FILTER=" + passingFilter), most: 50_000},
+	{name: "push-transformed", serve: endpoint{}.serve, job: transformJob, most: 20_000},
+	{name: "push-poison", serve: endpoint{poisoned: true}.serve, job: pushJob, poisoned: true, window: 5 * time.Second, most: 50_000},
+	{name: "push-slow", serve: endpoint{delay: 100 * time.Millisecond}.serve, job: pushJob, window: 5 * time.Second},
+	{name: "bigquery", serve: serveBigQuery, rest: describeTable, job: bigQueryJob, peers: allPeers, most: 100_000},
+	{name: "bigquery-data", serve: serveDataTable, job: dataJob},
+	{name: "bigquery-avro", serve: serveBigQuery, job: schemaJob("order.avsc", avroSchema), shape: shape{encode: encodeAvro}},
+	{name: "bigquery-proto", serve: serveBigQuery, job: schemaJob("order.proto", protoSchema), shape: shape{encode: encodeProto}},
+	{name: "storage-text", serve: serveBucket(readText), job: textJob, peers: allPeers, files: true},
+	{name: "storage-avro", serve: serveBucket(readAvro), job: avroJob, files: true},
 }

@@ -64,8 +64,8 @@ func (b *backlog) settleCall(call grpc.ServerStream, idsField protowire.Number) 
 	return call.SendMsg(&emptypb.Empty{})
 }
 
-// streamingPull sends no subscription properties: absent, they read as
-// unordered and at least once, which this subscription is.
+// streamingPull sends subscription properties only if the backlog is ordered:
+// absent, they read as unordered and at least once.
 func (b *backlog) streamingPull(call grpc.ServerStream) error {
 	first := &pubsubpb.StreamingPullRequest{}
 	if err := call.RecvMsg(first); err != nil {
@@ -92,7 +92,7 @@ func (b *backlog) streamingPull(call grpc.ServerStream) error {
 			return err
 		case <-s.wake:
 		case <-pinged:
-			if err := call.SendMsg(&pubsubpb.StreamingPullResponse{}); err != nil {
+			if err := call.SendMsg(&b.properties); err != nil {
 				return err
 			}
 		}

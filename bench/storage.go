@@ -20,10 +20,13 @@ import (
 	"github.com/sidepost/sidepost/avro"
 )
 
-const (
-	bucketName   = "orders"
-	fileMessages = 5000
-)
+const bucketName = "orders"
+
+// fileMessages is how many messages of a size fill a file.
+func fileMessages(size int) int { return max(1, min(5000, 5<<20/size)) }
+
+// limitedByBytes reports whether a file has fewer messages than Pub/Sub's least limit.
+func limitedByBytes(size int) bool { return fileMessages(size) < 1000 }
 
 // bucket takes Cloud Storage's single-request and resumable uploads. It reads
 // an object once it is whole, and keeps nothing.
@@ -154,21 +157,23 @@ output:
         - archive: {format: lines}
 `
 
-func textJob(address, _ string) job {
+func textJob(s site) job {
+	messages := fileMessages(s.size)
+	limit := "SIDEPOST_CLOUD_STORAGE_MAX_MESSAGES=" + strconv.Itoa(messages)
+	if limitedByBytes(s.size) {
+		limit = "SIDEPOST_CLOUD_STORAGE_MAX_BYTES=" + strconv.Itoa(messages*(s.size+1))
+	}
 	return job{
-		env: []string{"STORAGE_EMULATOR_HOST=" + address},
-		sidepostEnv: []string{
-			"SIDEPOST_CLOUD_STORAGE_BUCKET=" + bucketName,
-			"SIDEPOST_CLOUD_STORAGE_MAX_MESSAGES=" + strconv.Itoa(fileMessages),
-		},
+		env:              []string{"STORAGE_EMULATOR_HOST=" + s.address, "FORWARDER_BATCH=" + strconv.Itoa(messages)},
+		sidepostEnv:      []string{"SIDEPOST_CLOUD_STORAGE_BUCKET=" + bucketName, limit},
 		forwarderArgs:    []string{"storage", bucketName},
 		bentoOutstanding: 20_000,
-		bentoOutput:      fmt.Sprintf(bentoStorage, bucketName, fileMessages),
+		bentoOutput:      fmt.Sprintf(bentoStorage, bucketName, messages),
 	}
 }
 
-func avroJob(address, restURL string) job {
-	text := textJob(address, restURL)
+func avroJob(s site) job {
+	text := textJob(s)
 	return job{
 		env:         text.env,
 		sidepostEnv: append(text.sidepostEnv, "SIDEPOST_CLOUD_STORAGE_OUTPUT_FORMAT=avro", "SIDEPOST_CLOUD_STORAGE_WRITE_METADATA=true"),

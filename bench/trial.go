@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync"
 	"time"
 )
@@ -45,9 +47,22 @@ func newResult(count int, elapsed, cpu time.Duration, peakBytes int64) result {
 	}
 }
 
+// expected is how many acks end the run.
+func (t trial) expected() int {
+	if t.scenario.poisoned {
+		return t.count - t.count/poisonEvery
+	}
+	return t.count
+}
+
 func (t trial) run(ctx context.Context) (result, error) {
-	l := newLedger(t.order, t.count)
-	b, err := newBacklog(l)
+	var spare int
+	if t.scenario.files && limitedByBytes(len(t.order)) {
+		spare = fileMessages(len(t.order)) // a file may close only once a message does not fit
+	}
+	l := newLedger(t.order, t.count+spare)
+	l.unacked.Store(int64(t.expected()))
+	b, err := newBacklog(l, t.scenario.shape)
 	if err != nil {
 		return result{}, err
 	}
@@ -71,8 +86,12 @@ func (t trial) run(ctx context.Context) (result, error) {
 	// Google's clients look for a metadata server; this keeps them on loopback.
 	metadata := httptest.NewServer(http.NotFoundHandler())
 	defer metadata.Close()
-	rest := httptest.NewServer(t.scenario.rest)
-	defer rest.Close()
+	restURL := metadata.URL
+	if t.scenario.rest != nil {
+		rest := httptest.NewServer(t.scenario.rest)
+		defer rest.Close()
+		restURL = rest.URL
+	}
 
 	cmd := exec.CommandContext(ctx, t.program.path)
 	if cmd.Dir, err = os.MkdirTemp(t.dir, "run-"); err != nil {
@@ -80,7 +99,12 @@ func (t trial) run(ctx context.Context) (result, error) {
 	}
 	// Nothing is inherited, so no credential, proxy or tuning reaches the program.
 	cmd.Env = []string{"HOME=" + cmd.Dir, "PUBSUB_EMULATOR_HOST=" + source.Addr().String(), "GCE_METADATA_HOST=" + metadata.Listener.Addr().String()}
-	j := t.scenario.job(destination.Addr().String(), rest.URL)
+	j := t.scenario.job(site{destination.Addr().String(), restURL, len(t.order)})
+	for name, content := range j.files {
+		if err := os.WriteFile(filepath.Join(cmd.Dir, name), []byte(content), 0o600); err != nil {
+			return result{}, err
+		}
+	}
 	cmd.Env = append(cmd.Env, j.env...)
 	if err := t.program.configure(cmd, j); err != nil {
 		return result{}, err
@@ -97,7 +121,8 @@ func (t trial) measure(cmd *exec.Cmd, b *backlog) (result, error) {
 	var process sync.WaitGroup
 	process.Go(func() { b.ledger.end(errors.Join(errors.New("it exited early"), cmd.Wait())) })
 
-	err := awaitVerdict(b.ledger)
+	lastRate, err := awaitWindow(b.ledger, t.scenario.window)
+	acked := t.expected() - int(max(0, b.ledger.unacked.Load()))
 	elapsed := b.elapsed()
 	var peak int64
 	if err == nil {
@@ -109,9 +134,31 @@ func (t trial) measure(cmd *exec.Cmd, b *backlog) (result, error) {
 		return result{}, fmt.Errorf("%w\n%s", err, output)
 	}
 	cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-	r := newResult(t.count, elapsed, cpu, peak)
+	r := newResult(acked, elapsed, cpu, peak)
+	r.rate = cmp.Or(lastRate, r.rate)
 	r.duplicates = b.ledger.duplicates.Load()
 	return r, nil
+}
+
+// awaitWindow waits for the verdict, but no longer than a window that is set.
+// If the window ends first, it returns the acks of its last second.
+func awaitWindow(l *ledger, window time.Duration) (float64, error) {
+	if window == 0 {
+		return 0, awaitVerdict(l)
+	}
+	var before int64
+	for range window / time.Second {
+		before = l.unacked.Load()
+		select {
+		case err := <-l.verdict:
+			return 0, err
+		case <-time.After(time.Second):
+		}
+	}
+	if acks := before - l.unacked.Load(); acks > 0 {
+		return float64(acks), nil
+	}
+	return 0, fmt.Errorf("no ack in the last second of %v, with %d messages left", window, before)
 }
 
 func awaitVerdict(l *ledger) error {

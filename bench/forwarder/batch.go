@@ -3,12 +3,22 @@ package main
 import (
 	"iter"
 	"log"
+	"os"
+	"strconv"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2"
 )
 
 const exportOutstanding = 20_000
+
+// batchSize returns FORWARDER_BATCH, which large messages need, or else the usual size.
+func batchSize(usual int) int {
+	if size, err := strconv.Atoi(os.Getenv("FORWARDER_BATCH")); err == nil && size > 0 {
+		return size
+	}
+	return usual
+}
 
 // batches groups items until their channel closes. A batch ends at size items,
 // or period after its first.

@@ -93,7 +93,7 @@ func openTable(ctx context.Context, client *managedwriter.Client, table string) 
 func appendBatches(ctx context.Context, stream *managedwriter.ManagedStream, rows <-chan encoded) {
 	var settling sync.WaitGroup
 	defer settling.Wait()
-	for group := range batches(rows, appendRows, appendPeriod) {
+	for group := range batches(rows, batchSize(appendRows), appendPeriod) {
 		messages, batch := make([]*pubsub.Message, len(group)), make([][]byte, len(group))
 		for i, e := range group {
 			messages[i], batch[i] = e.message, e.row

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"os"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2"
@@ -17,6 +18,9 @@ const (
 	pushOutstanding = 5000
 	pushConnections = 64
 )
+
+// token stands for a cached OIDC token.
+var token = os.Getenv("FORWARDER_TOKEN")
 
 // envelope is the body of a wrapped push, which spells two fields both ways.
 type envelope struct {
@@ -62,6 +66,9 @@ func post(ctx context.Context, client *http.Client, url string, e envelope) erro
 		return err
 	}
 	request.Header.Set("Content-Type", "application/json")
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
 	response, err := client.Do(request)
 	if err != nil {
 		return err

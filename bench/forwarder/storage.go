@@ -29,7 +29,7 @@ func cloudStorage(ctx context.Context, subscriber *pubsub.Subscriber, bucket str
 	defer uploading.Wait()
 	defer close(messages)
 	uploading.Go(func() {
-		for batch := range batches(messages, fileMessages, filePeriod) {
+		for batch := range batches(messages, batchSize(fileMessages), filePeriod) {
 			uploading.Go(func() {
 				err := upload(ctx, client.Bucket(bucket).Object(rand.Text()), batch)
 				settle(batch, err)
