@@ -16,6 +16,8 @@ type ledger struct {
 	verdict chan error
 	// onFirst, if set, is called when the first message is consumed.
 	onFirst func()
+	// ackOnArrival is for a source whose acks the harness cannot see.
+	ackOnArrival bool
 }
 
 func newLedger(o order, count int) *ledger {
@@ -36,6 +38,8 @@ func (l *ledger) record(n int, intact bool) bool {
 	repeated := l.arrived[n].Swap(true)
 	if repeated {
 		l.duplicates.Add(1)
+	} else if l.ackOnArrival {
+		l.ack(n)
 	}
 	return !repeated
 }

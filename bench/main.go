@@ -33,7 +33,7 @@ type options struct {
 	scenarios, programs  regexp.Regexp
 	size, count, runs    int
 	backlog, backlogSize int
-	sizes                string
+	sizes, source        string
 	bento, emulator      string
 }
 
@@ -49,6 +49,7 @@ func main() {
 	flag.StringVar(&o.emulator, "emulator", installedEmulator(), "`path` of Google's cloud-pubsub-emulator script to measure as a peer")
 	flag.IntVar(&o.backlog, "backlog", 10_000_000, "`messages` to publish in the backlog scenario")
 	flag.IntVar(&o.backlogSize, "backlog-size", 1024, "`bytes` in a payload of the backlog scenario")
+	flag.StringVar(&o.source, "source", "pubsub", "`source` of the delivery scenarios: pubsub, or embedded, which has no peers")
 	flag.Parse()
 	log.SetFlags(0)
 	if err := run(&o); err != nil {
@@ -59,6 +60,9 @@ func main() {
 func run(o *options) error {
 	if min(o.count, o.backlog) < 1 || max(o.count, o.backlog) > maxCount || o.runs < 1 {
 		return fmt.Errorf("-count and -backlog must be from 1 to %d, and -runs at least 1", maxCount)
+	}
+	if o.source != "pubsub" && o.source != "embedded" {
+		return errors.New("-source must be pubsub or embedded")
 	}
 	var orders []order
 	for text := range strings.SplitSeq(o.sizes, ",") {
@@ -137,6 +141,12 @@ func (b benchmark) measures(p program) bool { return !p.isPeer() || slices.Conta
 func chooseBenchmarks(o *options) []benchmark {
 	var all []benchmark
 	for _, sc := range scenarios {
+		if o.source == "embedded" {
+			if !sc.embeddable() {
+				continue
+			}
+			sc.peers = nil
+		}
 		all = append(all, benchmark{name: sc.name, peers: sc.peers, run: func(s session, ctx context.Context, programs []program) error {
 			return s.compareDelivery(ctx, sc, programs)
 		}})
@@ -158,7 +168,7 @@ func (s session) compareDelivery(ctx context.Context, sc scenario, programs []pr
 	// Programs take turns, so that a slow spell of the machine falls on all.
 	for round := range s.runs {
 		for i, p := range programs {
-			r, err := trial{sc, p, s.order, count, s.cores, s.dir}.run(ctx)
+			r, err := trial{sc, p, s.order, count, s.cores, s.dir, s.source == "embedded"}.run(ctx)
 			if err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}
@@ -166,5 +176,5 @@ func (s session) compareDelivery(ctx context.Context, sc scenario, programs []pr
 			results[i] = append(results[i], r)
 		}
 	}
-	return report(os.Stdout, title(sc.name, count, s.size, s.runs), programs, results)
+	return report(os.Stdout, title(sc.name+" from "+s.source, count, s.size, s.runs), programs, results)
 }

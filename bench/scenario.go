@@ -19,6 +19,8 @@ type scenario struct {
 	// peers are those set up for this job.
 	peers []string
 	shape shape
+	// filtered says that the subscription has a filter.
+	filtered bool
 	// files says that the destination takes files.
 	files bool
 	// most bounds the count of a scenario that is slow by nature.
@@ -28,6 +30,9 @@ type scenario struct {
 	// window, if set, ends a run early, and its rate is that of the last second.
 	window time.Duration
 }
+
+// embeddable reports whether plain messages in a plain subscription are its backlog.
+func (s scenario) embeddable() bool { return !s.filtered && s.shape.keys == 0 && s.shape.encode == nil }
 
 // count returns how many messages a run takes, given that it may take limit.
 func (s scenario) count(limit, size int) int {
@@ -63,7 +68,7 @@ var scenarios = []scenario{
 	{name: "push-unwrapped", serve: endpoint{unwrapped: true}.serve, job: pushWith("SIDEPOST_PUSH_NO_WRAPPER=true"), most: 50_000},
 	{name: "push-ordered-1", serve: endpoint{keys: 1}.serve, job: pushJob, peers: forwarderOnly, shape: shape{keys: 1}, most: 10_000},
 	{name: "push-ordered-10000", serve: endpoint{keys: 10_000}.serve, job: pushJob, peers: forwarderOnly, shape: shape{keys: 10_000}, most: 40_000},
-	{name: "push-filtered", serve: endpoint{}.serve, job: pushWith("SIDEPOST_MESSAGE_FILTER=" + passingFilter), most: 50_000},
+	{name: "push-filtered", serve: endpoint{}.serve, job: pushWith("SIDEPOST_MESSAGE_FILTER=" + passingFilter), filtered: true, most: 50_000},
 	{name: "push-transformed", serve: endpoint{}.serve, job: transformJob, most: 20_000},
 	{name: "push-poison", serve: endpoint{poisoned: true}.serve, job: pushJob, poisoned: true, window: 5 * time.Second, most: 50_000},
 	{name: "push-slow", serve: endpoint{delay: 100 * time.Millisecond}.serve, job: pushJob, window: 5 * time.Second},

@@ -30,6 +30,9 @@ type trial struct {
 	count    int
 	cores    cores
 	dir      string
+	// embedded says that the backlog is in Sidepost's own broker. The run is
+	// then from exec to the last arrival.
+	embedded bool
 }
 
 type result struct {
@@ -61,6 +64,7 @@ func (t trial) run(ctx context.Context) (result, error) {
 		spare = fileMessages(len(t.order)) // a file may close only once a message does not fit
 	}
 	l := newLedger(t.order, t.count+spare)
+	l.ackOnArrival = t.embedded
 	l.unacked.Store(int64(t.expected()))
 	b, err := newBacklog(l, t.scenario.shape)
 	if err != nil {
@@ -97,6 +101,7 @@ func (t trial) run(ctx context.Context) (result, error) {
 	if cmd.Dir, err = os.MkdirTemp(t.dir, "run-"); err != nil {
 		return result{}, err
 	}
+	defer os.RemoveAll(cmd.Dir)
 	// Nothing is inherited, so no credential, proxy or tuning reaches the program.
 	cmd.Env = []string{"HOME=" + cmd.Dir, "PUBSUB_EMULATOR_HOST=" + source.Addr().String(), "GCE_METADATA_HOST=" + metadata.Listener.Addr().String()}
 	j := t.scenario.job(site{destination.Addr().String(), restURL, len(t.order)})
@@ -109,7 +114,23 @@ func (t trial) run(ctx context.Context) (result, error) {
 	if err := t.program.configure(cmd, j); err != nil {
 		return result{}, err
 	}
+	if t.embedded {
+		if err := t.embed(ctx, cmd, len(l.arrived)); err != nil {
+			return result{}, err
+		}
+		b.started = time.Now()
+	}
 	return t.measure(cmd, b)
+}
+
+// embed leaves a backlog in the folder of cmd, and makes that its source.
+func (t trial) embed(ctx context.Context, cmd *exec.Cmd, count int) error {
+	// Of two values of a variable, the later counts.
+	cmd.Env = append(cmd.Env, "SIDEPOST_SOURCE=embedded", "SIDEPOST_TOPIC=orders", "SIDEPOST_API_ADDRESS="+anyPort)
+	return embeddedBroker(t.program).with(ctx, t.cores, cmd.Dir, func(ctx context.Context, n node[pubsubClient]) error {
+		_, err := n.fill(ctx, t.order, count)
+		return err
+	})
 }
 
 func (t trial) measure(cmd *exec.Cmd, b *backlog) (result, error) {
