@@ -168,10 +168,10 @@ func TestSchemaThatDoublesAtEachLevelIsCutShort(t *testing.T) {
 		}
 		return definition
 	}
-	if err := mustParse(t, doubling("")).Check(nil); !errors.Is(err, ErrTooManyValues) {
+	if err := mustParse(t, doubling("")).Check(nil); !errors.Is(err, errTooManyValues) {
 		t.Errorf("empty records: got %v", err)
 	}
-	if _, err := Parse(doubling(`,"default":{}`)); !errors.Is(err, ErrTooManyValues) {
+	if _, err := Parse(doubling(`,"default":{}`)); !errors.Is(err, errTooManyValues) {
 		t.Errorf("defaults: got %v", err)
 	}
 }

@@ -5,26 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-const (
-	maxDepth = 10_000
-
-	// A few bytes can declare any number of nulls or empty records, so values
-	// are rationed. The base covers all that a 10 MB message can spell out in JSON.
-	baseValues    = 1 << 22
-	valuesPerByte = 16
-
-	maxPathSteps = 16
-)
-
-// The limits on a datum.
-var (
-	ErrTooDeep       = errors.New("values are nested more than 10,000 deep")
-	ErrTooManyValues = errors.New("the data expands to more than 4 million values plus 16 for each of its bytes")
-)
-
-func allowance(size int) int { return baseValues + valuesPerByte*size }
+// maxPathSteps keeps the error of a deeply nested value short.
+const maxPathSteps = 16
 
 // A pathError says where in a datum or schema a fault lies. The path is built
 // while the stack unwinds, so it costs nothing until there is a fault.
@@ -59,3 +46,24 @@ func within(step string, err error) error {
 func inField(name string, err error) error { return within("."+name, err) }
 func inItem(i int, err error) error        { return within(fmt.Sprintf("[%d]", i), err) }
 func inEntry(key []byte, err error) error  { return within(fmt.Sprintf("[%.40q]", key), err) }
+
+// syntaxError says at which line and column text stops being JSON.
+func syntaxError(text string, err error) error {
+	e, ok := errors.AsType[*jsontext.SyntacticError](err)
+	if !ok {
+		return fmt.Errorf("not valid JSON: %w", err)
+	}
+	before := text[:min(int(e.ByteOffset), len(text))]
+	line := 1 + strings.Count(before, "\n")
+	column := 1 + utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:])
+	return fmt.Errorf("line %d, column %d: not valid JSON: %w", line, column, e.Err)
+}
+
+// excerpt shortens a value for an error.
+func excerpt(text []byte) string {
+	short := fmt.Sprintf("%.60s", text)
+	if len(short) < len(text) {
+		short += "..."
+	}
+	return strings.NewReplacer("\r", "", "\n", "").Replace(short)
+}

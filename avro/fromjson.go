@@ -3,7 +3,6 @@ package avro
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -81,14 +80,14 @@ func (e *encoder) encode(dst []byte, t *Type, text []byte, depth int) ([]byte, e
 
 func (e *encoder) spend(values int) error {
 	if e.values -= values; e.values < 0 {
-		return ErrTooManyValues
+		return errTooManyValues
 	}
 	return nil
 }
 
 func (e *encoder) value(t *Type, depth int) error {
 	if depth < 0 {
-		return ErrTooDeep
+		return errTooDeep
 	}
 	switch kind := e.in.PeekKind(); {
 	case t.Kind == Union && e.pending != nil:
@@ -189,16 +188,16 @@ func (e *encoder) arrange(t *Type, start int, spans []span, depth int) error {
 			continue
 		}
 		f := &t.Fields[i]
-		if !f.HasDefault {
+		if !f.hasDefault {
 			return inField(f.Name, errors.New("is missing and has no default"))
 		}
 		if err := e.encodeDefault(f, depth); err != nil {
 			return inField(f.Name, err)
 		}
-		if err := e.spend(len(f.Default)); err != nil {
+		if err := e.spend(len(f.defaultValue)); err != nil {
 			return err
 		}
-		e.out = append(e.out, f.Default...)
+		e.out = append(e.out, f.defaultValue...)
 	}
 	return nil
 }
@@ -238,123 +237,4 @@ func (e *encoder) entry(t *Type, depth int) error {
 		return inEntry(key, err)
 	}
 	return nil
-}
-
-func (e *encoder) union(t *Type, depth int) error {
-	if e.in.PeekKind() != '{' {
-		text, err := e.in.ReadValue()
-		if err != nil {
-			return err
-		}
-		i, nullable := t.positions["null"]
-		if !nullable || text.Kind() != 'n' {
-			return unwrapped(t, text)
-		}
-		e.out = AppendLong(e.out, int64(i))
-		return nil
-	}
-	if err := e.delimiter(); err != nil {
-		return err
-	}
-	if e.in.PeekKind() == '}' {
-		return unwrapped(t, jsontext.Value("{}"))
-	}
-	name, err := e.key()
-	if err != nil {
-		return err
-	}
-	i, known := t.positions[string(name)]
-	if !known {
-		return unwrapped(t, fmt.Appendf(nil, "{%.40q:...}", name))
-	}
-	e.out = AppendLong(e.out, int64(i))
-	if err := e.value(t.Branches[i], depth); err != nil {
-		return err
-	}
-	if e.in.PeekKind() == '"' {
-		return errors.New("a union's wrapper must have exactly one key")
-	}
-	return e.delimiter()
-}
-
-// unwrapped explains the commonest mistake in Avro's JSON.
-func unwrapped(t *Type, text jsontext.Value) error {
-	var names []string
-	var fitting *Type
-	for _, branch := range t.Branches {
-		names = append(names, branch.String())
-		if fitting == nil && fits(branch, text) {
-			fitting = branch
-		}
-	}
-	if fitting == nil {
-		return fmt.Errorf("%s fits no branch of the union [%.200s]", excerpt(text), strings.Join(names, ", "))
-	}
-	return fmt.Errorf(`in Avro's JSON a union's value is wrapped in its type: write {"%s":%s}, not %[2]s`, fitting, excerpt(text))
-}
-
-func fits(t *Type, text jsontext.Value) bool {
-	switch t.Kind {
-	case Record, Map:
-		return text.Kind() == '{'
-	case Array:
-		return text.Kind() == '['
-	}
-	return new(encoder).scalar(t, text) == nil
-}
-
-// encodeDefault sets f.Default, unless that is done.
-func (e *encoder) encodeDefault(f *Field, depth int) error {
-	text, pending := e.pending[f]
-	if !pending {
-		return nil
-	}
-	if text == nil {
-		return errors.New("its default contains itself")
-	}
-	e.pending[f] = nil
-	value, err := e.nested(nil, f.Type, text, depth)
-	if err != nil {
-		e.pending[f] = text
-		return err
-	}
-	f.Default = value
-	delete(e.pending, f)
-	return nil
-}
-
-// unionDefault encodes a union's default, which is not wrapped. Avro 1.11 wants
-// it to fit the first branch, but few parsers insist and 1.12 takes any.
-func (e *encoder) unionDefault(t *Type, depth int) error {
-	text, err := e.in.ReadValue()
-	if err != nil {
-		return err
-	}
-	for i, branch := range t.Branches {
-		out, err := e.nested(AppendLong(e.out, int64(i)), branch, text, depth)
-		if err == nil || errors.Is(err, ErrTooManyValues) {
-			e.out = out
-			return err
-		}
-	}
-	return fmt.Errorf("%s fits no branch of the union", excerpt(text))
-}
-
-// nested encodes other text in the middle of e's own, at e's expense.
-func (e *encoder) nested(dst []byte, t *Type, text []byte, depth int) ([]byte, error) {
-	if err := e.spend(valuesPerByte + len(text)); err != nil {
-		return dst, err
-	}
-	inner := encoder{values: e.values, pending: e.pending}
-	dst, err := inner.encode(dst, t, text, depth)
-	e.values = inner.values
-	return dst, err
-}
-
-// AppendLong appends a long or an int in binary form.
-func AppendLong(b []byte, v int64) []byte { return binary.AppendVarint(b, v) }
-
-// AppendBytes appends bytes or a string in binary form.
-func AppendBytes[T string | []byte](b []byte, v T) []byte {
-	return append(AppendLong(b, int64(len(v))), v...)
 }

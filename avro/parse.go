@@ -3,11 +3,9 @@ package avro
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -38,17 +36,6 @@ func Parse(definition string) (*Schema, error) {
 }
 
 var repeatedKeys = jsontext.AllowDuplicateNames(true)
-
-func syntaxError(text string, err error) error {
-	e, ok := errors.AsType[*jsontext.SyntacticError](err)
-	if !ok {
-		return fmt.Errorf("not valid JSON: %w", err)
-	}
-	before := text[:min(int(e.ByteOffset), len(text))]
-	line := 1 + strings.Count(before, "\n")
-	column := 1 + utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:])
-	return fmt.Errorf("line %d, column %d: not valid JSON: %w", line, column, e.Err)
-}
 
 // A declaration is a type or a field as a definition spells it. Attributes
 // that may hold anything without making the schema invalid stay as text.
@@ -198,11 +185,11 @@ func (p *parser) record(d *declaration, namespace string, depth int) (*Type, err
 			return nil, fmt.Errorf(`field %d of record %q needs a "name", without dots`, i+1, t.Name)
 		}
 		f := &t.Fields[i]
-		*f = Field{Name: field.Name, HasDefault: field.Default != nil, aliases: field.Aliases}
+		*f = Field{Name: field.Name, hasDefault: field.Default != nil, aliases: field.Aliases}
 		if f.Type, err = p.parse(field.Type, namespace, depth); err != nil {
 			return nil, inField(f.Name, err)
 		}
-		if f.HasDefault {
+		if f.hasDefault {
 			p.defaults[f] = field.Default
 		}
 		t.positions[f.Name] = i
@@ -264,45 +251,4 @@ func (p *parser) union(text jsontext.Value, namespace string, depth int) (*Type,
 		t.positions[branch.String()] = i
 	}
 	return t, nil
-}
-
-// logicalBases gives the kind that each logical type other than decimal annotates.
-var logicalBases = map[string]Kind{
-	"uuid": String, "duration": Fixed,
-	"date": Int, "time-millis": Int, "time-micros": Long,
-	"timestamp-millis": Long, "timestamp-micros": Long,
-	"local-timestamp-millis": Long, "local-timestamp-micros": Long,
-}
-
-// annotate applies d's logical type if it is valid. Avro says to ignore any other.
-func (t *Type) annotate(d *declaration) {
-	logical := stringOf(d.Logical)
-	if base, known := logicalBases[logical]; known && base == t.Kind && (base != Fixed || t.Size == 12) {
-		t.Logical = logical
-	}
-	if logical != "decimal" {
-		return
-	}
-	precision, scale := countOf(d.Precision), 0
-	if d.Scale != nil {
-		scale = countOf(d.Scale)
-	}
-	fits := t.Kind == Bytes || t.Kind == Fixed && float64(precision) <= (8*float64(t.Size)-1)*math.Log10(2)
-	if fits && precision > 0 && scale >= 0 && scale <= precision {
-		t.Logical, t.Precision, t.Scale = logical, precision, scale
-	}
-}
-
-// encodeDefaults runs once every type is whole, since a default may be a value
-// of the very record that declares it.
-func (p *parser) encodeDefaults(size int) error {
-	e := encoder{values: allowance(size), pending: p.defaults}
-	for _, t := range p.records {
-		for i := range t.Fields {
-			if err := e.encodeDefault(&t.Fields[i], maxDepth); err != nil {
-				return fmt.Errorf("the default of %s.%s: %w", t.Name, t.Fields[i].Name, err)
-			}
-		}
-	}
-	return nil
 }

@@ -140,7 +140,7 @@ func (r *Reader) Block() int {
 
 func (r *Reader) spend(values int64) bool {
 	if values < 0 || values > int64(r.values) {
-		r.fail(ErrTooManyValues)
+		r.fail(errTooManyValues)
 		return false
 	}
 	r.values -= int(values)
@@ -156,7 +156,7 @@ func (r *Reader) Skip(t *Type) {
 
 func (r *Reader) skip(t *Type, depth int) {
 	if depth < 0 {
-		r.fail(ErrTooDeep)
+		r.fail(errTooDeep)
 		return
 	}
 	switch t.Kind {

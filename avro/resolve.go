@@ -74,7 +74,7 @@ func (met resolver) fields(reader, writer *Type) error {
 			if err := met.resolve(f.Type, writer.Fields[i].Type); err != nil {
 				return inField(f.Name, err)
 			}
-		} else if !f.HasDefault {
+		} else if !f.hasDefault {
 			return inField(f.Name, errNoDefault)
 		}
 	}

@@ -101,12 +101,3 @@ func (e *encoder) octets(t *Type, chars []byte) error {
 	}
 	return nil
 }
-
-// excerpt shortens a value for an error.
-func excerpt(text []byte) string {
-	short := fmt.Sprintf("%.60s", text)
-	if len(short) < len(text) {
-		short += "..."
-	}
-	return strings.NewReplacer("\r", "", "\n", "").Replace(short)
-}

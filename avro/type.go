@@ -2,7 +2,7 @@
 // datums without building them in memory.
 //
 // The work spent on a datum is bounded by its size, whatever counts it
-// declares: see [ErrTooDeep] and [ErrTooManyValues].
+// declares.
 package avro
 
 import "strings"
@@ -77,11 +77,10 @@ func (t *Type) String() string {
 type Field struct {
 	Name string
 	Type *Type
-	// Default is the default value in binary form, if HasDefault.
-	Default    []byte
-	HasDefault bool
 
-	aliases []string
+	aliases      []string
+	hasDefault   bool
+	defaultValue []byte // in binary form
 }
 
 // unqualified removes the namespace from a full name.
