@@ -28,10 +28,12 @@ func (b *Broker) Backlog(ctx context.Context, subscription string) (count uint64
 		count += unacked
 		from := max(info.AckFloor.Stream+1, f.consumers[i].start)
 		first, getErr := stream.GetMsg(ctx, from, js.WithGetMsgSubject(cmp.Or(info.Config.FilterSubject, ">")))
-		if getErr == nil && (oldest.IsZero() || first.Time.Before(oldest)) {
-			oldest = first.Time
-		} else if !errors.Is(getErr, js.ErrMsgNotFound) { // it may have been acked meanwhile
+		switch {
+		case errors.Is(getErr, js.ErrMsgNotFound): // it was acked meanwhile
+		case getErr != nil:
 			err = cmp.Or(err, getErr)
+		case oldest.IsZero() || first.Time.Before(oldest):
+			oldest = first.Time
 		}
 	}
 	return count, oldest, cmp.Or(err, list.Err())

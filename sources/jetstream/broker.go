@@ -5,10 +5,8 @@ package jetstream
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/url"
 	"strings"
 	"time"
@@ -17,15 +15,6 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sidepost/sidepost/internal/redact"
-)
-
-const (
-	// ownerTTL is how long a replica's claim lasts unless it is renewed.
-	ownerTTL = 10 * time.Second
-	// startPatience is how long a start waits for servers to come up or elect a leader.
-	startPatience = 30 * time.Second
-	// startAttempt bounds one step of a start: a cluster without a leader may not answer at all.
-	startAttempt = 5 * time.Second
 )
 
 // Options say which servers to use, and how. Only URLs is required.
@@ -128,70 +117,4 @@ func checkVersion(version string) error {
 func (b *Broker) Close() error {
 	b.conn.Close()
 	return nil
-}
-
-// The server's error codes that the client has no name for.
-const (
-	codeAccountFull     js.ErrorCode = 10002
-	codeNoPeers         js.ErrorCode = 10005
-	codeNoMetaLeader    js.ErrorCode = 10008
-	codeNotLeader       js.ErrorCode = 10009
-	codeServerFull      js.ErrorCode = 10023
-	codeTooLarge        js.ErrorCode = 10054
-	codeStoreFailed     js.ErrorCode = 10077
-	codeStreamOffline   js.ErrorCode = 10118
-	codeConsumerOffline js.ErrorCode = 10119
-	codeWriteInProgress js.ErrorCode = 10164
-	codeBatchIncomplete js.ErrorCode = 10176
-	codeTooManyBatches  js.ErrorCode = 10210
-)
-
-// serverCode returns the code of the server's refusal, or zero for any other error.
-func serverCode(err error) js.ErrorCode {
-	if refusal, ok := errors.AsType[*js.APIError](err); ok && refusal != nil {
-		return refusal.ErrorCode
-	}
-	return 0
-}
-
-// errRaced says that another replica changed something first, so the step must look again.
-var errRaced = errors.New("another replica is changing the same resource")
-
-// persist repeats a step of the start while its fault may pass.
-func (b *Broker) persist(ctx context.Context, step func(context.Context) error) error {
-	deadline := time.Now().Add(startPatience)
-	for warned := false; ; {
-		attempt, cancel := context.WithTimeout(ctx, startAttempt)
-		err := step(attempt)
-		cancel()
-		if !passesAtStart(err) || time.Now().After(deadline) {
-			return err
-		}
-		if !warned && !errors.Is(err, errRaced) {
-			b.log.Warn("waiting for NATS", "error", err)
-			warned = true
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
-}
-
-func passesAtStart(err error) bool {
-	switch serverCode(err) {
-	case codeNoPeers, codeNoMetaLeader, codeNotLeader, codeStreamOffline, codeConsumerOffline:
-		return true
-	}
-	for _, passing := range []error{
-		errRaced, context.DeadlineExceeded, js.ErrNoStreamResponse, nats.ErrNoServers, nats.ErrNoResponders,
-		nats.ErrTimeout, nats.ErrReconnectBufExceeded, nats.ErrConnectionReconnecting, nats.ErrDisconnected,
-	} {
-		if errors.Is(err, passing) {
-			return true
-		}
-	}
-	failure, ok := errors.AsType[*net.OpError](err)
-	return ok && failure.Op == "dial"
 }

@@ -8,8 +8,6 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 )
 
-func recordKey(name string) string { return "record." + natsName(name) }
-
 // Record returns what Revise last kept for a resource, or nil.
 func (b *Broker) Record(ctx context.Context, name string) ([]byte, error) {
 	value, _, err := b.readRecord(ctx, name)

@@ -1,6 +1,8 @@
 package jetstream
 
 import (
+	"hash/crc32"
+	"math/rand/v2"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -18,6 +20,19 @@ const (
 
 // marked reports whether Sidepost published msg. If its body is empty, a transform dropped it.
 func marked(msg *nats.Msg) bool { return msg.Header.Get(formatHeader) == formatProto }
+
+// markOnly is shared by messages, and never written.
+var markOnly = nats.Header{formatHeader: {formatProto}}
+
+// encode addresses m to the partition of key, or without a key to any.
+func encode(stream, key string, m *message.Message) nats.Msg {
+	partition := rand.IntN(partitions)
+	if key != "" {
+		partition = int(crc32.ChecksumIEEE([]byte(key)) % partitions)
+	}
+	body := make([]byte, 0, m.Size()+10*len(m.Attributes)+8)
+	return nats.Msg{Subject: partitionSubject(stream, partition), Header: markOnly, Data: m.AppendContent(body)}
+}
 
 // decode sets m's data, attributes and ordering key. The result points into msg.
 func decode(d *message.Decoder, msg *nats.Msg, m *message.Message) {

@@ -20,7 +20,11 @@ import (
 //
 // A replica's rank among those present gives its share. Nothing else is
 // agreed: whoever is short creates any free key.
-const renewInterval = 2 * time.Second
+const (
+	// ownerTTL is how long a replica's claim lasts unless it is renewed.
+	ownerTTL      = 10 * time.Second
+	renewInterval = 2 * time.Second
+)
 
 func (o *ordered) presenceKey(replica string) string {
 	return o.feed.consumers[0].name + "." + replica

@@ -2,20 +2,12 @@ package jetstream
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
-	js "github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -23,12 +15,8 @@ import (
 	"github.com/sidepost/sidepost/message"
 )
 
-const (
-	// confirmTimeout is how long the server may be silent about a publish.
-	confirmTimeout = 5 * time.Second
-	// headerRoom is what our headers may take of the server's max_payload.
-	headerRoom = 192
-)
+// headerRoom is what our headers may take of the server's max_payload.
+const headerRoom = 192
 
 // Publish returns the messages' IDs once all are stored. They must have the
 // same ordering key, except that an empty message only takes an ID. Its errors
@@ -93,18 +81,6 @@ func (b *Broker) forward(ctx context.Context, topic string, letters []message.Me
 	return nil
 }
 
-// markOnly is shared by messages, and never written.
-var markOnly = nats.Header{formatHeader: {formatProto}}
-
-func encode(stream, key string, m *message.Message) nats.Msg {
-	partition := rand.IntN(partitions)
-	if key != "" {
-		partition = int(crc32.ChecksumIEEE([]byte(key)) % partitions)
-	}
-	body := make([]byte, 0, m.Size()+10*len(m.Attributes)+8)
-	return nats.Msg{Subject: partitionSubject(stream, partition), Header: markOnly, Data: m.AppendContent(body)}
-}
-
 func (b *Broker) checkSize(msg *nats.Msg) error {
 	if size, limit := int64(len(msg.Data)+headerRoom), b.conn.MaxPayload(); size > limit {
 		return fmt.Errorf("the message takes %d bytes, and the NATS server's max_payload is %d; raise that setting (11MB carries any message)", size, limit)
@@ -124,133 +100,4 @@ func publishStatus(ctx context.Context, topic string, err error) error {
 		err = nats.ErrDisconnected
 	}
 	return status.Errorf(codes.Unavailable, "JetStream did not confirm the publish to %s: %v", topic, err)
-}
-
-// store sends every message before it waits for any, and returns their sequences.
-func (b *Broker) store(ctx context.Context, msgs []nats.Msg) ([]uint64, error) {
-	inbox, answers, forget := b.replies.expect(len(msgs))
-	defer forget()
-	for i := range msgs {
-		msgs[i].Reply = inbox + "." + strconv.Itoa(i)
-		if err := b.conn.PublishMsg(&msgs[i]); err != nil {
-			return nil, err
-		}
-	}
-	sequences := make([]uint64, len(msgs))
-	silence := time.NewTicker(confirmTimeout)
-	defer silence.Stop()
-	for left, leftAtTick := len(msgs), len(msgs); left > 0; {
-		select {
-		case answer := <-answers:
-			i, err := strconv.Atoi(strings.TrimPrefix(answer.Subject, inbox+"."))
-			if err != nil || i < 0 || i >= len(msgs) || sequences[i] != 0 {
-				continue
-			}
-			if sequences[i], err = readConfirmation(answer); err != nil {
-				return nil, err
-			}
-			left--
-		case <-silence.C:
-			if left == leftAtTick {
-				return nil, nats.ErrTimeout
-			}
-			leftAtTick = left
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-	return sequences, nil
-}
-
-// storeBatch stores all of msgs or none, so that a lost leader leaves no gap in a key.
-func (b *Broker) storeBatch(ctx context.Context, msgs []nats.Msg) ([]uint64, error) {
-	deadline := time.Now().Add(confirmTimeout)
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		last, err := b.commitBatch(ctx, msgs)
-		if err == nil {
-			sequences := make([]uint64, len(msgs))
-			for i := range sequences {
-				sequences[i] = last - uint64(len(msgs)-1-i)
-			}
-			return sequences, nil
-		}
-		// A stream has room for only so many open batches.
-		if code := serverCode(err); code != codeBatchIncomplete && code != codeTooManyBatches || time.Now().After(deadline) {
-			return nil, err
-		}
-		select {
-		case <-time.After(pause + rand.N(pause)):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// commitBatch returns the sequence of the last message, which alone is answered.
-func (b *Broker) commitBatch(ctx context.Context, msgs []nats.Msg) (uint64, error) {
-	position := make([]string, 1)
-	header := nats.Header{
-		formatHeader:          {formatProto},
-		"Nats-Batch-Id":       {strings.TrimPrefix(nats.NewInbox(), nats.InboxPrefix)},
-		"Nats-Batch-Sequence": position,
-	}
-	last := len(msgs) - 1
-	for i := range last {
-		position[0], msgs[i].Header = strconv.Itoa(i+1), header
-		if err := b.conn.PublishMsg(&msgs[i]); err != nil {
-			return 0, err
-		}
-	}
-	position[0], msgs[last].Header = strconv.Itoa(len(msgs)), header
-	header.Set("Nats-Batch-Commit", "1")
-	sequences, err := b.store(ctx, msgs[last:])
-	if err != nil {
-		return 0, err
-	}
-	return sequences[0], nil
-}
-
-func readConfirmation(answer *nats.Msg) (uint64, error) {
-	if len(answer.Data) == 0 { // the server's "no responders"
-		return 0, js.ErrNoStreamResponse
-	}
-	var confirmation struct {
-		Error    *js.APIError `json:"error"`
-		Sequence uint64       `json:"seq"`
-	}
-	if err := json.Unmarshal(answer.Data, &confirmation); err == nil && confirmation.Error != nil {
-		return 0, confirmation.Error
-	} else if err != nil || confirmation.Sequence == 0 {
-		return 0, js.ErrInvalidJSAck
-	}
-	return confirmation.Sequence, nil
-}
-
-// replies hands the server's answers to the requests that wait for them. The
-// client's own asynchronous publish needs a timer per message to forget one
-// that is never answered.
-type replies struct {
-	prefix  string
-	last    atomic.Uint64
-	waiting sync.Map // inbox to chan *nats.Msg
-}
-
-func listenForReplies(conn *nats.Conn) (*replies, error) {
-	r := &replies{prefix: conn.NewInbox() + "."}
-	_, err := conn.Subscribe(r.prefix+"*.*", func(answer *nats.Msg) {
-		if answers, ok := r.waiting.Load(answer.Subject[:strings.LastIndexByte(answer.Subject, '.')]); ok {
-			select {
-			case answers.(chan *nats.Msg) <- answer:
-			default:
-			}
-		}
-	})
-	return r, err
-}
-
-// expect makes room for n answers, to subjects one token below inbox.
-func (r *replies) expect(n int) (inbox string, answers chan *nats.Msg, forget func()) {
-	inbox, answers = r.prefix+strconv.FormatUint(r.last.Add(1), 36), make(chan *nats.Msg, n)
-	r.waiting.Store(inbox, answers)
-	return inbox, answers, func() { r.waiting.Delete(inbox) }
 }

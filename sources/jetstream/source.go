@@ -203,7 +203,7 @@ func (s *Source) reply(subject string, what []byte) error {
 func (s *Source) read(msg *nats.Msg, seq uint64, stored time.Time, m *message.Message) bool {
 	decode(&s.decoder, msg, m)
 	m.ID, m.PublishTime = strconv.FormatUint(seq, 10), stored.UTC().Truncate(time.Millisecond)
-	if s.feed.retention > 0 && time.Since(stored) > s.feed.retention {
+	if time.Since(stored) > s.feed.retention {
 		s.expired++
 		return false
 	}

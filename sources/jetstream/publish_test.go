@@ -1,0 +1,73 @@
+package jetstream
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/message"
+)
+
+func TestPublishedIDsNameTheStoredMessages(t *testing.T) {
+	b := mustDeclareOrders(t, natstest.Start(t, 1), 0, ordersSub("ship", false, time.Hour))
+	stream := ordersStream(t, b)
+	var publishers sync.WaitGroup
+	for i := range 80 {
+		publishers.Go(func() {
+			key := strings.Repeat("k", i%4*i)
+			msgs := make([]message.Message, 3)
+			for n := range msgs {
+				msgs[n] = message.Message{Data: []byte{byte(i), byte(n)}, OrderingKey: key, Attributes: message.Attributes{{Key: "a: é", Value: " x\r\ny "}}}
+			}
+			ids, err := b.Publish(t.Context(), ordersTopic, msgs)
+			if err != nil {
+				t.Error(err)
+			}
+			for n, id := range ids {
+				raw, err := stream.GetMsg(t.Context(), id)
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				var got message.Message
+				decode(new(message.Decoder), &nats.Msg{Header: raw.Header, Data: raw.Data}, &got)
+				if !slices.Equal(got.AppendContent(nil), msgs[n].AppendContent(nil)) {
+					t.Errorf("message %d is %+v, want %+v", id, got, msgs[n])
+				}
+			}
+		})
+	}
+	publishers.Wait()
+}
+
+func TestPublishRefusals(t *testing.T) {
+	c := natstest.Start(t, 1)
+	b := mustDeclareOrders(t, c, 4000)
+	m := message.Message{Data: make([]byte, 3000), OrderingKey: "k"}
+	if _, err := b.Publish(t.Context(), ordersTopic, []message.Message{m}); err != nil {
+		t.Errorf("without a subscription: %v", err)
+	}
+	if err := b.forward(t.Context(), ordersTopic, []message.Message{m}); err == nil || !strings.Contains(err.Error(), "discard") {
+		t.Errorf("a dead letter without a subscription: %v", err)
+	}
+	b = mustDeclareOrders(t, c, 4000, ordersSub("ship", false, time.Hour))
+	if err := b.forward(t.Context(), ordersTopic, []message.Message{m}); err != nil {
+		t.Fatal(err)
+	}
+	for _, msgs := range [][]message.Message{{m}, {m, m}} {
+		if _, err := b.Publish(t.Context(), ordersTopic, msgs); status.Code(err) != codes.ResourceExhausted {
+			t.Errorf("%d more on a full stream: %v", len(msgs), err)
+		}
+	}
+	m.Data = make([]byte, b.conn.MaxPayload())
+	if _, err := b.Publish(t.Context(), ordersTopic, []message.Message{m}); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), "max_payload") {
+		t.Errorf("a large message: %v", err)
+	}
+}
