@@ -2,6 +2,8 @@ package broker
 
 import (
 	"bytes"
+	"errors"
+	"slices"
 
 	"google.golang.org/grpc/status"
 
@@ -19,6 +21,9 @@ type letter struct {
 	key      *keyQueue // held meanwhile, so that the message is not leased again
 	attempts int
 	cause    deadletter.Cause
+
+	message *message.Message // to publish; nil if it is gone from the backlog or cannot be read
+	err     error            // why it stays
 }
 
 func (s *Subscription) post(l letter) {
@@ -40,36 +45,13 @@ func (s *Subscription) forward() {
 	p := &s.pulls
 	for len(p.letters) > 0 && s.usable() == nil {
 		topic := s.Settings().GetDeadLetterPolicy().GetDeadLetterTopic()
-		batch, messages, err := s.nextLetters()
-		if err == nil && len(messages) > 0 {
-			s.mu.Unlock()
-			err = s.broker.Forward(topic, messages)
-			s.mu.Lock()
-		}
-		if err == nil {
-			p.stats.DeadLettered += uint64(len(messages))
-			p.stats.DeadLetterProblem = ""
-		} else if problem := status.Convert(err).Message(); problem != p.stats.DeadLetterProblem {
-			p.stats.DeadLetterProblem = problem
-			s.broker.opts.Log.Error("cannot forward dead letters; the messages stay", "subscription", s.name, "message_id", batch[0].seq, "error", problem)
-		}
+		batch := s.nextLetters()
+		s.mu.Unlock()
+		s.broker.mail(topic, batch)
+		s.mu.Lock()
+		s.noteProblem(batch)
 		for _, l := range batch {
-			if l.ticket.Epoch != s.backlog.epoch {
-				continue
-			}
-			if err == nil {
-				p.drop(l.seq)
-				s.backlog.remove(l.seq)
-				if s.Settings().GetEnableExactlyOnceDelivery() {
-					p.won(l.seq, 0)
-				}
-			} else {
-				s.takeBack(l.seq)
-			}
-			if l.key != nil {
-				l.key.holds--
-				s.advance(l.key)
-			}
+			s.settleLetter(l)
 		}
 		s.settled()
 	}
@@ -77,27 +59,86 @@ func (s *Subscription) forward() {
 }
 
 // nextLetters takes a batch of at least one from the queue, and reads those still unacked.
-func (s *Subscription) nextLetters() (batch []letter, messages []message.Message, err error) {
+func (s *Subscription) nextLetters() (batch []letter) {
 	reader := s.topic.log.Reader()
 	defer reader.Close()
 	var decoder message.Decoder
-	for size := 0; len(s.pulls.letters) > 0 && size < letterBytes; {
+	for size := 0; len(s.pulls.letters) > 0 && size < letterBytes; s.pulls.letters = s.pulls.letters[1:] {
 		l := s.pulls.letters[0]
-		batch, s.pulls.letters = append(batch, l), s.pulls.letters[1:]
-		if l.ticket.Epoch != s.backlog.epoch || !s.backlog.set.Contains(l.seq) {
-			continue
+		if l.ticket.Epoch == s.backlog.epoch && s.backlog.set.Contains(l.seq) {
+			var m message.Message
+			r, err := reader.Read(l.seq, 0)
+			if err == nil {
+				err = decoder.Decode(bytes.Clone(r.Body), &m)
+			}
+			if l.err = err; err == nil {
+				m.PublishTime = r.Time
+				l.message = new(deadletter.Letter(&m, s.name, l.attempts, l.cause))
+			}
+			size += len(r.Body)
 		}
-		r, err := reader.Read(l.seq, 0)
-		if err != nil {
-			return batch, nil, err
-		}
-		var m message.Message
-		if err := decoder.Decode(bytes.Clone(r.Body), &m); err != nil {
-			return batch, nil, err
-		}
-		m.PublishTime = r.Time
-		messages = append(messages, deadletter.Letter(&m, s.name, l.attempts, l.cause))
-		size += len(r.Body)
+		batch = append(batch, l)
 	}
-	return batch, messages, nil
+	return batch
+}
+
+// mail publishes the letters that the topic keeps, and gives each other one its error.
+func (b *Broker) mail(topic string, batch []letter) {
+	var sent []*letter
+	var messages []message.Message
+	for i := range batch {
+		if l := &batch[i]; l.message != nil && l.err == nil {
+			sent, messages = append(sent, l), append(messages, *l.message)
+		}
+	}
+	if len(sent) == 0 {
+		return
+	}
+	err := b.Forward(topic, messages)
+	if discarded, ok := errors.AsType[*Discarded](err); ok {
+		for _, i := range discarded.Letters {
+			sent[i].err = err
+		}
+		b.mail(topic, batch)
+		return
+	}
+	for _, l := range sent {
+		l.err = err
+	}
+}
+
+// noteProblem keeps the first error of a batch for Stats, and logs it if it is new.
+func (s *Subscription) noteProblem(batch []letter) {
+	stats := &s.pulls.stats
+	i := slices.IndexFunc(batch, func(l letter) bool { return l.err != nil })
+	if i < 0 {
+		stats.DeadLetterProblem = ""
+	} else if problem := status.Convert(batch[i].err).Message(); problem != stats.DeadLetterProblem {
+		stats.DeadLetterProblem = problem
+		s.broker.opts.Log.Error("cannot forward dead letters; the messages stay", "subscription", s.name, "message_id", batch[i].seq, "error", problem)
+	}
+}
+
+// settleLetter acks a letter's message or takes it back, and frees its key.
+func (s *Subscription) settleLetter(l letter) {
+	p := &s.pulls
+	if l.message != nil && l.err == nil {
+		p.stats.DeadLettered++
+	}
+	if l.ticket.Epoch != s.backlog.epoch {
+		return
+	}
+	if l.err == nil {
+		p.drop(l.seq)
+		s.backlog.remove(l.seq)
+		if s.Settings().GetEnableExactlyOnceDelivery() {
+			p.won(l.seq, 0)
+		}
+	} else {
+		s.takeBack(l.seq)
+	}
+	if l.key != nil {
+		l.key.holds--
+		s.advance(l.key)
+	}
 }

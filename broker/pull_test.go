@@ -11,6 +11,7 @@ import (
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/message"
 )
 
 func TestAckNackExtendAndExpiry(t *testing.T) {
@@ -176,6 +177,28 @@ func TestMessageStaysIfItsDeadLetterWouldBeDiscarded(t *testing.T) {
 	})
 }
 
+func TestDiscardedDeadLetterStaysAlone(t *testing.T) {
+	for _, ordered := range []bool{false, true} {
+		scenario(t, broker.Options{}, func(r *rig) {
+			c := r.subscribe("s", &settings{EnableMessageOrdering: ordered, DeadLetterPolicy: deadAfter(1)})
+			dead := r.subscribe("dead", &settings{Topic: deadTopic, Filter: "NOT attributes:unwanted"})
+			r.publish("k:1")
+			_, err := r.b.Publish(topic, []message.Message{{Data: []byte("k:2"), OrderingKey: "k", Attributes: message.Attributes{{Key: "unwanted"}}}})
+			r.must(err)
+			r.publish("k:3 j:1")
+			c.nack(c.expect("k:1 k:2 k:3 j:1")...)
+			dead.expect("k:1 k:3 j:1")
+			stats := c.sub().Stats()
+			equal(r, "dead-lettered", stats.DeadLettered, 3)
+			equal(r, "says why", strings.Contains(stats.DeadLetterProblem, "would discard"), true)
+			c.ack(c.expect("k:2")...)
+			r.publish("k:4")
+			c.ack(c.expect("k:4")...)
+			c.wantBacklog(0)
+		})
+	}
+}
+
 func TestExactlyOnce(t *testing.T) {
 	scenario(t, broker.Options{}, func(r *rig) {
 		c := r.subscribe("s", &settings{EnableExactlyOnceDelivery: true, EnableMessageOrdering: true})
@@ -193,6 +216,20 @@ func TestExactlyOnce(t *testing.T) {
 		equal(r, "extending what is acked", len(c.extend(deadline, got[0]).Invalid), 1)
 		r.crash()
 		c.expect("")
+	})
+}
+
+func TestRestartEndsExactlyOnceLeases(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("s", &settings{EnableExactlyOnceDelivery: true})
+		r.publish("acked leased")
+		old := c.expect("acked leased")
+		c.ack(old[0])
+		r.restart()
+		again := c.expect("leased")
+		equal(r, "refused of the acked", len(c.ack(old[0]).Invalid), 0)
+		equal(r, "refused of the old lease", len(c.ack(old[1]).Invalid), 1)
+		equal(r, "refused of the new lease", len(c.ack(again...).Invalid), 0)
 	})
 }
 

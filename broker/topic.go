@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -9,13 +8,10 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker/seglog"
 	"github.com/sidepost/sidepost/internal/resource"
-	"github.com/sidepost/sidepost/message"
 )
 
 // A topic stays, under the name DeletedTopic, for as long as its log is needed.
@@ -176,64 +172,4 @@ func (b *Broker) DeleteTopic(name string) error {
 		delete(b.policies, t.id)
 		t.settings.Store(remains)
 	}, topicWrite(t.id, remains), write{policiesBucket, t.id, nil})
-}
-
-// Publish stores messages, which the caller has checked, and returns once they
-// are synced. Their IDs count up from first. An empty message only takes an ID.
-func (b *Broker) Publish(topic string, messages []message.Message) (first uint64, err error) {
-	t, err := b.topic(topic)
-	if err != nil {
-		return 0, err
-	}
-	if b.full() {
-		return 0, status.Errorf(codes.ResourceExhausted,
-			"the data folder holds %d bytes, and SIDEPOST_MAX_DISK_BYTES allows %d; let subscriptions catch up, or raise it", b.bytes.Load(), b.opts.MaxBytes)
-	}
-	if err = errDiskFull; !t.diskFull.Load() {
-		if first, err = t.log.Append(messages); b.spendReserve(err) {
-			err = errDiskFull
-		}
-	}
-	if refused := err != nil; !errors.Is(err, seglog.ErrClosed) && t.refusing.Swap(refused) != refused {
-		if refused {
-			b.opts.Log.Error("refusing publishes until the disk takes them; delivery goes on", "topic", topic, "error", err)
-		} else {
-			b.opts.Log.Info("accepting publishes again", "topic", topic)
-		}
-	}
-	return first, notStored(err)
-}
-
-var errDiskFull = errors.New("the disk is full")
-
-// Forward publishes dead letters. They may pass MaxBytes and use the reserve,
-// so that a full folder can drain.
-func (b *Broker) Forward(topic string, letters []message.Message) error {
-	t, err := b.topic(topic)
-	if err != nil {
-		return err
-	}
-	for _, letter := range letters {
-		takes := func(s *Subscription) bool { return !s.Settings().GetDetached() && s.filter.Match(letter.Attributes) }
-		if t.settings.Load().GetMessageRetentionDuration() == nil && !slices.ContainsFunc(t.subscriptions(), takes) {
-			return status.Errorf(codes.FailedPrecondition, "dead-letter topic %s would discard the message; give it a subscription whose filter passes it", topic)
-		}
-	}
-	if _, err = t.log.Append(letters); b.spendReserve(err) {
-		_, err = t.log.Append(letters)
-	}
-	return notStored(err)
-}
-
-// notStored turns the error of an append, if any, into a status.
-func notStored(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, seglog.ErrClosed):
-		return ErrClosed
-	case errors.Is(err, errDiskFull):
-		return status.Errorf(codes.ResourceExhausted, "cannot store the messages: %v; let subscriptions catch up, or free space on the volume of SIDEPOST_DATA_DIR", err)
-	}
-	return status.Errorf(codes.ResourceExhausted, "cannot store the messages: %v; free space in the data folder, or repair its disk", err)
 }

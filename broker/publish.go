@@ -1,0 +1,93 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/message"
+)
+
+// Publish stores messages, which the caller has checked, and returns once they
+// are synced. Their IDs count up from first. An empty message only takes an ID.
+func (b *Broker) Publish(topic string, messages []message.Message) (first uint64, err error) {
+	t, err := b.topic(topic)
+	if err != nil {
+		return 0, err
+	}
+	if b.full() {
+		return 0, status.Errorf(codes.ResourceExhausted,
+			"the data folder holds %d bytes, and SIDEPOST_MAX_DISK_BYTES allows %d; let subscriptions catch up, or raise it", b.bytes.Load(), b.opts.MaxBytes)
+	}
+	if err = errDiskFull; !t.diskFull.Load() {
+		if first, err = t.log.Append(messages); b.spendReserve(err) {
+			err = errDiskFull
+		}
+	}
+	if refused := err != nil; !errors.Is(err, seglog.ErrClosed) && t.refusing.Swap(refused) != refused {
+		if refused {
+			b.opts.Log.Error("refusing publishes until the disk takes them; delivery goes on", "topic", topic, "error", err)
+		} else {
+			b.opts.Log.Info("accepting publishes again", "topic", topic)
+		}
+	}
+	return first, notStored(err)
+}
+
+var errDiskFull = errors.New("the disk is full")
+
+// Discarded is why Forward published nothing: the topic would not keep some of the letters.
+type Discarded struct {
+	Topic   string
+	Letters []int // by position
+}
+
+func (d *Discarded) Error() string {
+	return fmt.Sprintf("dead-letter topic %s would discard the message; give it a subscription whose filter passes it", d.Topic)
+}
+
+// Forward publishes dead letters, all or none. After a [*Discarded], the others
+// may be sent again. Letters may pass MaxBytes and use the reserve, so that a
+// full folder can drain.
+func (b *Broker) Forward(topic string, letters []message.Message) error {
+	t, err := b.topic(topic)
+	if err != nil {
+		return err
+	}
+	var discarded []int
+	for i := range letters {
+		if !t.keeps(&letters[i]) {
+			discarded = append(discarded, i)
+		}
+	}
+	if len(discarded) > 0 {
+		return &Discarded{topic, discarded}
+	}
+	if _, err = t.log.Append(letters); b.spendReserve(err) {
+		_, err = t.log.Append(letters)
+	}
+	return notStored(err)
+}
+
+// keeps reports whether m could be read after it is published.
+func (t *topic) keeps(m *message.Message) bool {
+	takes := func(s *Subscription) bool { return !s.Settings().GetDetached() && s.filter.Match(m.Attributes) }
+	return t.settings.Load().GetMessageRetentionDuration() != nil || slices.ContainsFunc(t.subscriptions(), takes)
+}
+
+// notStored turns the error of an append, if any, into a status.
+func notStored(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, seglog.ErrClosed):
+		return ErrClosed
+	case errors.Is(err, errDiskFull):
+		return status.Errorf(codes.ResourceExhausted, "cannot store the messages: %v; let subscriptions catch up, or free space on the volume of SIDEPOST_DATA_DIR", err)
+	}
+	return status.Errorf(codes.ResourceExhausted, "cannot store the messages: %v; free space in the data folder, or repair its disk", err)
+}
