@@ -24,7 +24,7 @@ import (
 //	reserve         while the broker runs, space to give up when the disk is full
 const (
 	formatFile    = "FORMAT"
-	formatText    = "sidepost data format %d\n"
+	formatText    = "sidepost data format %d"
 	formatVersion = 1
 	stateFile     = "state.db"
 	topicsFolder  = "topics"
@@ -39,22 +39,18 @@ func openFolder(dir string) (*bbolt.DB, error) {
 	unusable := func(err error) error {
 		return fmt.Errorf("use data folder %s: %w; set SIDEPOST_DATA_DIR to a folder that this user can write", dir, err)
 	}
-	if err := os.MkdirAll(filepath.Join(dir, topicsFolder), 0o700); err != nil {
-		return nil, unusable(err)
-	}
 	marker := filepath.Join(dir, formatFile)
 	text, err := os.ReadFile(marker)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, unusable(err)
 	}
 	if len(text) > 0 {
-		var version int
-		if _, err := fmt.Sscanf(string(text), formatText, &version); err != nil {
-			return nil, fmt.Errorf("%s does not name a Sidepost data format; set SIDEPOST_DATA_DIR to a folder of Sidepost's own", marker)
+		if err := checkFormat(marker, string(text)); err != nil {
+			return nil, err
 		}
-		if version != formatVersion {
-			return nil, fmt.Errorf("%s says format %d, and this version reads format %d; run a newer Sidepost", marker, version, formatVersion)
-		}
+	}
+	if err := os.MkdirAll(filepath.Join(dir, topicsFolder), 0o700); err != nil {
+		return nil, unusable(err)
 	}
 
 	path := filepath.Join(dir, stateFile)
@@ -72,6 +68,19 @@ func openFolder(dir string) (*bbolt.DB, error) {
 		}
 	}
 	return db, nil
+}
+
+// checkFormat leaves a garbled marker to the operator, who alone knows whose the folder is.
+func checkFormat(marker, text string) error {
+	var version int
+	if _, err := fmt.Sscanf(text, formatText+"\n", &version); err != nil || version < 1 {
+		return fmt.Errorf("%s does not name a Sidepost data format; if this version wrote the folder, replace the file's content with the line %q, or else set SIDEPOST_DATA_DIR to a folder of Sidepost's own",
+			marker, fmt.Sprintf(formatText, formatVersion))
+	}
+	if version > formatVersion {
+		return fmt.Errorf("%s says format %d, and this version reads format %d; run a newer Sidepost", marker, version, formatVersion)
+	}
+	return nil
 }
 
 // reserve writes pages and frees them, for later checkpoints to reuse. Segments
@@ -98,7 +107,7 @@ func writeMarker(dir string) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.WriteAt(fmt.Appendf(nil, formatText, formatVersion), 0)
+	_, err = f.WriteAt(fmt.Appendf(nil, formatText+"\n", formatVersion), 0)
 	if err := errors.Join(err, f.Sync(), f.Close(), disk.OS.SyncDir(dir)); err != nil {
 		return err
 	}

@@ -200,3 +200,20 @@ func TestRepairOfTheState(t *testing.T) {
 		})
 	}
 }
+
+func TestGarbledFormatFileIsMendedAsItsErrorSays(t *testing.T) {
+	const line = "sidepost data format 1"
+	for _, garbled := range []string{"\x00\x00\x00", "sidepost data format 0\n"} {
+		wrecked(t, func(w wreck) {
+			marker, remedy := filepath.Join(w.dir, "FORMAT"), "with the line "+strconv.Quote(line)
+			w.must(os.WriteFile(marker, []byte(garbled), 0o600))
+			w.wantRefused(w.dir, remedy)
+			if err := broker.Repair(w.dir, "p", func(string) {}); err == nil || !strings.Contains(err.Error(), remedy) {
+				w.Errorf("repair gave %v, want %q", err, remedy)
+			}
+			w.must(os.WriteFile(marker, []byte(line), 0o600))
+			w.open()
+			w.expect("a2 a3 b1 b2 b3 c1 c2")
+		})
+	}
+}
