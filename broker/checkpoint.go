@@ -12,6 +12,10 @@ const (
 	// checkpointDelay is about how much progress a crash can undo.
 	checkpointDelay = 100 * time.Millisecond
 	sweepInterval   = 10 * time.Second
+	// A subscription's failures are stored as one value, of about 20 bytes each.
+	// It waits one more checkpointDelay for each failuresPerDelay that it holds,
+	// which keeps its writes under 1 MB/s.
+	failuresPerDelay = 4000
 )
 
 // maintain checkpoints after changes and sweeps by the clock, until ctx ends.
@@ -52,7 +56,7 @@ func (b *Broker) maintain(ctx context.Context) {
 	}
 }
 
-// Sync returns once all progress made before the call is durable. Callers that
+// Sync returns once all acks made before the call are durable. Callers that
 // wait at the same time share a checkpoint.
 func (b *Broker) Sync() error {
 	before := b.checkpoints.Load()
@@ -143,11 +147,17 @@ func (s *Subscription) unsaved() (writes []write, markSaved func()) {
 	if edits.progress != s.savedEdits.progress || idle != s.savedIdle {
 		writes = append(writes, s.progressWrite())
 	}
-	if edits.failures != s.savedEdits.failures {
-		writes = append(writes, s.failuresWrite())
+	failuresSavedAt := s.failuresSavedAt
+	switch wait := time.Duration(len(s.backlog.failures)/failuresPerDelay) * checkpointDelay; {
+	case edits.failures == s.savedEdits.failures:
+	case s.ended == nil && time.Since(failuresSavedAt) < wait:
+		edits.failures = s.savedEdits.failures
+		s.broker.dirty.Send()
+	default:
+		writes, failuresSavedAt = append(writes, s.failuresWrite()), time.Now()
 	}
 	if len(writes) == 0 {
 		return nil, nil
 	}
-	return writes, func() { s.savedEdits, s.savedIdle = edits, idle }
+	return writes, func() { s.savedEdits, s.savedIdle, s.failuresSavedAt = edits, idle, failuresSavedAt }
 }

@@ -43,6 +43,34 @@ func TestProgressAndAttemptsSurvive(t *testing.T) {
 	}
 }
 
+func TestManyFailuresAreSavedLessOftenThanAcks(t *testing.T) {
+	for name, c := range map[string]struct {
+		reopen  func(*rig)
+		attempt int32
+	}{
+		"crash at once": {(*rig).crash, 2},
+		"later crash":   {func(r *rig) { pass(time.Second); r.crash() }, 3},
+		"restart":       {(*rig).restart, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, broker.Options{}, func(r *rig) {
+				const many = 8000
+				s := r.subscribe("s", &settings{DeadLetterPolicy: deadAfter(5)})
+				r.publish("acked " + strings.Repeat("failing ", many))
+				s.nack(s.pull(1+many, time.Second)...)
+				r.must(r.b.Sync())
+				got := s.pull(2, time.Second)
+				s.ack(got[0])
+				s.nack(got[1])
+				r.must(r.b.Sync())
+				c.reopen(r)
+				s.wantBacklog(many)
+				equal(r, "attempt", s.pull(1, time.Second)[0].GetDeliveryAttempt(), c.attempt)
+			})
+		})
+	}
+}
+
 func TestPublishSurvivesACrashBeforeAnyCheckpoint(t *testing.T) {
 	scenario(t, broker.Options{}, func(r *rig) {
 		c := r.subscribe("s", &settings{})
@@ -150,7 +178,7 @@ func TestCheckpointsTakeNoNewDisk(t *testing.T) {
 		r.publish(strings.Repeat("failing ", 10_000))
 		for range 3 {
 			c.nack(c.pull(10_000, time.Second)...)
-			r.must(r.b.Sync())
+			pass(time.Second)
 		}
 		equal(r, "size of state.db", stateBytes(), before)
 	})

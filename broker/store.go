@@ -306,6 +306,7 @@ func (s *Subscription) failuresWrite() write {
 	return write{failuresBucket, s.id, value}
 }
 
+// loadFailures follows loadProgress, which may be newer, and leaves out what that has acked.
 func (s *Subscription) loadFailures(value []byte) error {
 	entries := wire.Read(value)
 	for entries.Next() {
@@ -313,7 +314,9 @@ func (s *Subscription) loadFailures(value []byte) error {
 		if err != nil {
 			return err
 		}
-		s.backlog.failures[f[1].number] = failure{int(f[2].number), int64(f[3].number)}
+		if seq := f[1].number; s.backlog.next(seq) == seq {
+			s.backlog.failures[seq] = failure{int(f[2].number), int64(f[3].number)}
+		}
 	}
 	return entries.Err()
 }

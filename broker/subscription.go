@@ -51,9 +51,10 @@ type Subscription struct {
 	active     time.Time
 
 	// Under Broker.writing:
-	savedEdits    edits
-	savedIdle     time.Duration
-	loggedExpired uint64
+	savedEdits      edits
+	savedIdle       time.Duration
+	failuresSavedAt time.Time
+	loggedExpired   uint64
 }
 
 func (b *Broker) newSubscription(id uint64, t *topic, first uint64, settings *pubsubpb.Subscription, origin Origin) (*Subscription, error) {
