@@ -96,6 +96,9 @@ func publishStatus(ctx context.Context, topic string, err error) error {
 		return status.Errorf(codes.ResourceExhausted, "topic %s is full (%v); let its subscriptions catch up, or raise SIDEPOST_MAX_DISK_BYTES or the server's storage limit", topic, err)
 	case code == codeTooLarge:
 		return status.Errorf(codes.InvalidArgument, "topic %s: %v; raise its stream's max_msg_size", topic, err)
+	case code == codeBatchTooLarge:
+		return status.Errorf(codes.InvalidArgument, "topic %s: the request has more messages with an ordering key than the NATS server stores at once (%v); "+
+			"raise its jetstream.limits.batch.max_msgs to 1000, or publish fewer in a request", topic, err)
 	case errors.Is(err, nats.ErrReconnectBufExceeded):
 		err = nats.ErrDisconnected
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -69,5 +70,26 @@ func TestPublishRefusals(t *testing.T) {
 	m.Data = make([]byte, b.conn.MaxPayload())
 	if _, err := b.Publish(t.Context(), ordersTopic, []message.Message{m}); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), "max_payload") {
 		t.Errorf("a large message: %v", err)
+	}
+}
+
+func TestBatchBeyondTheServersLimitNamesTheSetting(t *testing.T) {
+	const limit = 5
+	c := natstest.Start(t, 1, func(o *server.Options) { o.JetStreamLimits.MaxBatchSize = limit })
+	b := mustDeclareOrders(t, c, 0, ordersSub("ship", true, time.Hour))
+	publish := func(n int) error {
+		_, err := b.Publish(t.Context(), ordersTopic, slices.Repeat([]message.Message{{Data: []byte("x"), OrderingKey: "k"}}, n))
+		return err
+	}
+	for _, n := range []int{limit + 1, 3 * limit} {
+		if err := publish(n); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), "batch.max_msgs") {
+			t.Errorf("%d messages: %v", n, err)
+		}
+	}
+	if err := publish(limit); err != nil {
+		t.Fatal(err)
+	}
+	if stored := ordersStream(t, b).CachedInfo().State.Msgs; stored != limit {
+		t.Errorf("the stream has %d messages, want %d", stored, limit)
 	}
 }
