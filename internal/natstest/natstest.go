@@ -42,6 +42,7 @@ func Start(tb testing.TB, nodes int, adjust ...func(*server.Options)) *Cluster {
 		options := &server.Options{
 			ServerName: fmt.Sprint("node-", i), Host: loopback, Port: server.RANDOM_PORT,
 			JetStream: true, StoreDir: tb.TempDir(), MaxPayload: maxPayload, NoLog: true, NoSigs: true,
+			AuthTimeout: patience.Seconds(), TLSTimeout: patience.Seconds(),
 			// Streams reserve their limit, which must not depend on this disk's size.
 			JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 30,
 		}

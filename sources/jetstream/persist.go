@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"time"
@@ -52,6 +53,7 @@ func (b *Broker) persist(ctx context.Context, step func(context.Context) error) 
 	}
 }
 
+// passesAtStart reports whether err may only mean that the servers are not ready yet.
 func passesAtStart(err error) bool {
 	switch serverCode(err) {
 	case codeNoPeers, codeNoMetaLeader, codeNotLeader, codeStreamOffline, codeConsumerOffline:
@@ -65,6 +67,10 @@ func passesAtStart(err error) bool {
 			return true
 		}
 	}
+	if errors.Is(err, nats.ErrTLS) { // a server hangs up on a certificate that it refuses
+		return false
+	}
+	// A proxy may accept the connection, and then drop or ignore it, until the server is up.
 	failure, ok := errors.AsType[*net.OpError](err)
-	return ok && failure.Op == "dial"
+	return errors.Is(err, io.EOF) || ok && (failure.Op == "dial" || failure.Op == "read")
 }
