@@ -14,8 +14,8 @@ import (
 
 const (
 	// The interpreter cannot interrupt every built-in, so a call that is still
-	// running after abandonAfter is failed and left to end by itself.
-	abandonAfter = 3 * timeLimit
+	// running after this many times its limit is failed and left to end by itself.
+	abandonFactor = 3
 	// No call starts while this many are abandoned. The lower bound for one
 	// function keeps it from stopping the others.
 	maxAbandonedPerFunction = 2
@@ -28,12 +28,20 @@ const (
 // abandoned counts the abandoned calls of all functions that are still running.
 var abandoned atomic.Int32
 
-// A function runs one JavaScript transform on a few workers, each a goroutine with its own interpreter.
+// An engine runs one function's code for one goroutine. It is an [interpreter]
+// unless a test needs a call that ends when it is told to.
+type engine interface {
+	run(in *input) (output, error)
+	close()
+}
+
+// A function runs one JavaScript transform on a few workers, each a goroutine with its own engine.
 type function struct {
-	name, code string
-	calls      chan *call    // unbuffered: idle workers wait here
-	workers    chan struct{} // holds a token for each worker
-	abandoned  atomic.Int32
+	newEngine func() engine
+	limit     time.Duration // of one call
+	calls     chan *call    // unbuffered: idle workers wait here
+	workers   chan struct{} // holds a token for each worker
+	abandoned atomic.Int32
 }
 
 // A call shares no memory with its message, which an abandoned call outlives.
@@ -47,8 +55,13 @@ type outcome struct {
 	err error
 }
 
-func newFunction(name, code string) *function {
-	return &function{name: name, code: code, calls: make(chan *call), workers: make(chan struct{}, min(maxWorkers, runtime.GOMAXPROCS(0)))}
+func newFunction(name, code string, limit time.Duration) *function {
+	return &function{
+		newEngine: func() engine { return &interpreter{name: name, code: code, limit: limit} },
+		limit:     limit,
+		calls:     make(chan *call),
+		workers:   make(chan struct{}, min(maxWorkers, runtime.GOMAXPROCS(0))),
+	}
 }
 
 // check loads the code once, and leaves no worker behind.
@@ -99,14 +112,14 @@ func (f *function) run(in *input) outcome {
 
 // work serves c and later calls, until it has been idle or is abandoned.
 func (f *function) work(c *call) {
-	js := interpreter{name: f.name, code: f.code}
+	js, abandonAfter := f.newEngine(), abandonFactor*f.limit
 	defer js.close()
 	var current atomic.Pointer[call] // Whoever takes the call from here answers it.
 	watchdog := time.AfterFunc(abandonAfter, func() {
 		if c := current.Swap(nil); c != nil {
 			f.countAbandoned(1)
 			<-f.workers
-			c.done <- outcome{err: errTimeLimit}
+			c.done <- outcome{err: ranPast(f.limit)}
 		}
 	})
 	idle := time.NewTimer(idleTime)

@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	timeLimit   = 500 * time.Millisecond // Google's
 	memoryLimit = 128 << 20
 	// maxErrorRunes keeps an error within the size of a dead letter's attribute.
 	maxErrorRunes = 200
@@ -25,8 +24,6 @@ const (
 var (
 	//go:embed harness.js
 	harness string
-
-	errTimeLimit = fmt.Errorf("ran past the limit of %v", timeLimit)
 
 	identifier = regexp.MustCompile(`^[\pL_$][\pL\pM\pN_$]*$`)
 	position   = regexp.MustCompile(`<eval>:(\d+):(\d+)`)
@@ -44,6 +41,7 @@ type output struct {
 // and nothing else. It starts the VM when it needs one.
 type interpreter struct {
 	name, code string
+	limit      time.Duration // of one call
 	vm         *quickjs.VM
 	wrapper    quickjs.Value
 }
@@ -58,10 +56,10 @@ func (js *interpreter) run(in *input) (output, error) {
 		return out, nil
 	}
 	js.close()
-	if used && time.Since(start) < timeLimit {
+	if used && time.Since(start) < js.limit {
 		return js.run(in)
 	}
-	return output{}, describe(err)
+	return output{}, js.describe(err)
 }
 
 func (js *interpreter) call(in *input) (out output, err error) {
@@ -98,7 +96,7 @@ func (js *interpreter) load() (err error) {
 		return err
 	}
 	js.vm.SetMemoryLimit(memoryLimit)
-	if err := js.vm.SetEvalTimeout(timeLimit); err != nil {
+	if err := js.vm.SetEvalTimeout(js.limit); err != nil {
 		return err
 	}
 	wrap, err := js.vm.EvalValue(harness, quickjs.EvalGlobal)
@@ -134,11 +132,11 @@ func (js *interpreter) close() {
 }
 
 // describe shortens err, and adds the place in the code where it was thrown.
-func describe(err error) error {
+func (js *interpreter) describe(err error) error {
 	var where string
 	if thrown, ok := errors.AsType[*quickjs.Error](err); ok {
 		if thrown.Name == "InternalError" && thrown.Message == "interrupted" {
-			return errTimeLimit
+			return ranPast(js.limit)
 		}
 		if at := position.FindStringSubmatch(thrown.Stack); at != nil {
 			where = fmt.Sprintf(" (line %.9s, column %.9s)", at[1], at[2])
@@ -146,3 +144,5 @@ func describe(err error) error {
 	}
 	return fmt.Errorf("%.*s%s", maxErrorRunes, err.Error(), where)
 }
+
+func ranPast(limit time.Duration) error { return fmt.Errorf("ran past the limit of %v", limit) }

@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/message"
 )
+
+// timeLimit is what Google allows one call of a function.
+const timeLimit = 500 * time.Millisecond
 
 // ErrBusy means that a function was not run, because too many earlier calls
 // are still running past their time. It is no fault of the message: try later.
@@ -29,6 +33,10 @@ type step struct {
 // Compile checks and prepares transforms. It returns nil if none is enabled.
 // A Chain needs no closing: it starts interpreters on demand and ends idle ones.
 func Compile(transforms []*pubsubpb.MessageTransform) (*Chain, error) {
+	return compileWithin(timeLimit, transforms)
+}
+
+func compileWithin(limit time.Duration, transforms []*pubsubpb.MessageTransform) (*Chain, error) {
 	var steps []step
 	for _, t := range transforms {
 		if t.GetDisabled() {
@@ -38,8 +46,9 @@ func Compile(transforms []*pubsubpb.MessageTransform) (*Chain, error) {
 		var err error
 		switch kind := t.GetTransform().(type) {
 		case *pubsubpb.MessageTransform_JavascriptUdf:
-			f := newFunction(kind.JavascriptUdf.GetFunctionName(), kind.JavascriptUdf.GetCode())
-			s, err = step{fmt.Sprintf("function %.100s", f.name), f.apply}, f.check()
+			name := kind.JavascriptUdf.GetFunctionName()
+			f := newFunction(name, kind.JavascriptUdf.GetCode(), limit)
+			s, err = step{fmt.Sprintf("function %.100s", name), f.apply}, f.check()
 		case *pubsubpb.MessageTransform_Compression:
 			s, err = compression(kind.Compression)
 		default:

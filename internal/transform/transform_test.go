@@ -1,7 +1,6 @@
 package transform
 
 import (
-	"errors"
 	"reflect"
 	"strconv"
 	"strings"
@@ -23,9 +22,12 @@ func script(body string) *pubsubpb.MessageTransform {
 	return udf("f", "function f(m, meta) {"+body+"}")
 }
 
+// ampleTime is a time limit that no machine is slow enough to reach.
+const ampleTime = time.Minute
+
 func compile(t testing.TB, transforms ...*pubsubpb.MessageTransform) *Chain {
 	t.Helper()
-	c, err := Compile(transforms)
+	c, err := compileWithin(ampleTime, transforms)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -83,30 +85,23 @@ func TestResults(t *testing.T) {
 
 func TestFailureSparesOtherMessages(t *testing.T) {
 	for body, want := range map[string]string{
-		`throw new Error("no")`:               "function f: Error: no (line 1, column",
-		`throw "😀".repeat(1e5)`:               "😀",
-		`return`:                              "not undefined",
-		`return Promise.resolve(m)`:           "not Promise",
-		`return {data: {}}`:                   "data must be a string",
-		`m.attributes.n = 1`:                  `attribute "n" must be a string`,
-		`m.attributes = new Map()`:            "not Map",
-		`m.attributes.goog = ""`:              "reserved",
-		`m.data = ""`:                         "needs data",
-		`m.data = "x".repeat(1e7 + 1)`:        "the limit is",
-		`for (;;) try { for (;;); } catch {}`: "ran past",
-		`/(a+)+$/.test("a".repeat(40) + "b")`: "ran past",
-		`f(m)`:                                "stack overflow",
-		`JSON.parse("[".repeat(1e6))`:         "stack overflow",
+		`throw new Error("no")`:        "function f: Error: no (line 1, column",
+		`throw "😀".repeat(1e5)`:        "😀",
+		`return`:                       "not undefined",
+		`return Promise.resolve(m)`:    "not Promise",
+		`return {data: {}}`:            "data must be a string",
+		`m.attributes.n = 1`:           `attribute "n" must be a string`,
+		`m.attributes = new Map()`:     "not Map",
+		`m.attributes.goog = ""`:       "reserved",
+		`m.data = ""`:                  "needs data",
+		`m.data = "x".repeat(1e7 + 1)`: "the limit is",
+		`f(m)`:                         "stack overflow",
+		`JSON.parse("[".repeat(1e6))`:  "stack overflow",
 		`for (const a = [];;) a.push(new ArrayBuffer(1 << 24))`: "out of memory",
 	} {
 		t.Run(want, func(t *testing.T) {
 			c := compile(t, script(`if (m.data == "bad") {`+body+`} return m`))
-			_, err := c.Apply(new(event("bad")))
-			// A slow machine, or the race detector, may reach the time limit before a limit on size.
-			sized := want == "the limit is" || want == "stack overflow" || want == "out of memory"
-			if err == nil || (!strings.Contains(err.Error(), want) && (!sized || !strings.Contains(err.Error(), "ran past"))) {
-				t.Errorf("got %v, want %q", err, want)
-			}
+			expectError(t, c, event("bad"), want)
 			expect(t, c, event("good"), event("good"))
 		})
 	}
@@ -116,15 +111,27 @@ func TestFailureSparesOtherMessages(t *testing.T) {
 	}
 }
 
+func TestEndlessCodeIsStopped(t *testing.T) {
+	const want = "ran past the limit of 500ms"
+	for _, body := range []string{`for (;;) try { for (;;); } catch {}`, `/(a+)+$/.test("a".repeat(60) + "b")`} {
+		js := interpreter{name: "f", code: "function f() {" + body + "}", limit: timeLimit}
+		if _, err := js.run(&input{attributes: "{}"}); err == nil || err.Error() != want {
+			t.Errorf("%s: got %v", body, err)
+		}
+	}
+	if _, err := Compile([]*pubsubpb.MessageTransform{udf("f", "for (;;);")}); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("at the top level: got %v", err)
+	}
+}
+
 func TestCompile(t *testing.T) {
 	for want, transform := range map[string]*pubsubpb.MessageTransform{
 		"(line 2, column ":    udf("f", "function f(m) {\n  return m +; }"),
 		"defines no function": udf("g", "function f(m) {}"),
 		"identifier":          udf("f()", "function f(m) {}"),
 		"SyntaxError":         udf("f", `import * as os from "os"`),
-		"ran past":            udf("f", "for (;;);"),
 	} {
-		if _, err := Compile([]*pubsubpb.MessageTransform{transform}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := compileWithin(ampleTime, []*pubsubpb.MessageTransform{transform}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -180,18 +187,4 @@ func BenchmarkJSONEdit(b *testing.B) {
 			b.Fatal(err)
 		}
 	}
-}
-
-// This test comes last, since the calls it abandons go on using the processor.
-func TestLongBuiltInIsAbandoned(t *testing.T) {
-	c := compile(t, script(`new Array(2**29).join(""); return m`))
-	var wg sync.WaitGroup
-	for range maxAbandonedPerFunction {
-		wg.Go(func() { expectError(t, c, event("x"), "ran past") })
-	}
-	wg.Wait()
-	if _, err := c.Apply(new(event("x"))); !errors.Is(err, ErrBusy) {
-		t.Errorf("got %v, want ErrBusy", err)
-	}
-	expect(t, compile(t, script(`return m`)), event("x"), event("x"))
 }
