@@ -26,7 +26,7 @@ type key struct{ name, id string }
 
 func (k key) String() string { return strings.TrimSuffix(k.name+"@"+k.id, "@") }
 
-// An answer may change: which revision is the newest, or that one is not found.
+// An answer is what may change later: which revision is the newest, or that one is not found.
 type answer struct {
 	revision *Revision
 	err      error

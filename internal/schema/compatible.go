@@ -9,10 +9,10 @@ import (
 	"github.com/sidepost/sidepost/avro"
 )
 
-// Compatible reports why Pub/Sub would refuse to commit newer after older.
+// compatible reports why Pub/Sub would refuse to commit newer after older.
 // Avro revisions must each read the other's data; a Protocol Buffers revision
 // may only add or remove optional fields.
-func Compatible(older, newer *Revision) error {
+func compatible(older, newer *Revision) error {
 	switch {
 	case (older.Avro == nil) != (newer.Avro == nil):
 		return errors.New("a revision cannot change the schema's type")

@@ -36,7 +36,7 @@ func (h History) With(s *pubsubpb.Schema) (History, error) {
 	for _, earlier := range h {
 		older, err := earlier.Compiled()
 		if err == nil {
-			err = Compatible(older, newer)
+			err = compatible(older, newer)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("not compatible with revision %s: %w", earlier.GetRevisionId(), err)

@@ -39,7 +39,7 @@ func (known layouts) of(descriptor protoreflect.MessageDescriptor) *layout {
 	known[descriptor.FullName()] = l
 	for i := range descriptor.Fields().Len() {
 		field := descriptor.Fields().Get(i)
-		f := &fieldLayout{name: field.Name(), kind: field.Kind(), wireType: wireType(field.Kind()), required: -1}
+		f := &fieldLayout{name: field.Name(), kind: field.Kind(), wireType: WireType(field.Kind()), required: -1}
 		f.packable = field.IsList() && f.wireType != protowire.BytesType && f.wireType != protowire.StartGroupType
 		if field.Cardinality() == protoreflect.Required {
 			f.required, l.required = len(l.required), append(l.required, f)
@@ -52,7 +52,8 @@ func (known layouts) of(descriptor protoreflect.MessageDescriptor) *layout {
 	return l
 }
 
-func wireType(kind protoreflect.Kind) protowire.Type {
+// WireType returns how one value of a kind travels when it is not packed.
+func WireType(kind protoreflect.Kind) protowire.Type {
 	switch kind {
 	case protoreflect.StringKind, protoreflect.BytesKind, protoreflect.MessageKind:
 		return protowire.BytesType

@@ -16,7 +16,7 @@ import (
 // What a schema's name and a revision's ID read once they are deleted.
 const (
 	DeletedName     = "_deleted-schema_"
-	DeletedRevision = "_deleted-schema-revision_"
+	deletedRevision = "_deleted-schema-revision_"
 )
 
 // A Revision is one compiled version of a schema, made by Compile. One of Avro

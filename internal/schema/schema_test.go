@@ -123,8 +123,8 @@ func TestCompatible(t *testing.T) {
 		{event, record(``), "type"},
 	} {
 		a, b := mustCompile(t, c.a), mustCompile(t, c.b)
-		wantError(t, c.a+" to "+c.b, Compatible(a, b), c.want)
-		wantError(t, c.b+" to "+c.a, Compatible(b, a), c.want)
+		wantError(t, c.a+" to "+c.b, compatible(a, b), c.want)
+		wantError(t, c.b+" to "+c.a, compatible(b, a), c.want)
 	}
 }
 

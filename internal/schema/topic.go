@@ -122,7 +122,7 @@ func (t *topic) revision(ctx context.Context, name, id string) (*Revision, error
 	switch {
 	case id != "" && id == t.Local.GetRevisionId():
 		return t.local, t.localErr
-	case name == DeletedName || id == DeletedRevision:
+	case name == DeletedName || id == deletedRevision:
 		return nil, refusef("the message's schema or its revision has been deleted")
 	}
 	return t.cache.get(ctx, key{name, id})

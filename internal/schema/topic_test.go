@@ -82,8 +82,8 @@ func TestOf(t *testing.T) {
 		"older revision":        {asJSON, naming(orders, "1"), "1"},
 		"publisher's own name":  {asJSON, naming("projects/p/schemas/other", "1"), "1"},
 		"unknown revision":      {asJSON, naming(orders, "3"), ""},
-		"deleted revision":      {asJSON, naming(orders, DeletedRevision), ""},
-		"deleted schema":        {asJSON, naming(DeletedName, DeletedRevision), ""},
+		"deleted revision":      {asJSON, naming(orders, deletedRevision), ""},
+		"deleted schema":        {asJSON, naming(DeletedName, deletedRevision), ""},
 		"no attributes, JSON":   {asJSON, &message.Message{}, "2"},
 		"no attributes, binary": {asBinary, &message.Message{}, ""},
 	} {

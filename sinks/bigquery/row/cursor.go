@@ -74,3 +74,5 @@ func (c *cursor) clock(hourDigits int, maxHour, maxSecond int64) int64 {
 	c.bad = c.bad || hour > maxHour || minute > 59 || second > maxSecond
 	return micros
 }
+
+func isDigit(c byte) bool { return c-'0' <= 9 }

@@ -269,5 +269,3 @@ func (n *uint256) negate() {
 		n[i], borrow = bits.Sub64(0, word, borrow)
 	}
 }
-
-func isDigit(c byte) bool { return c-'0' <= 9 }

@@ -39,7 +39,7 @@ func (r *record) appendJSON(dst, encoded []byte) ([]byte, error) {
 		}
 		fields, encoded = append(fields, f), rest
 	}
-	slices.SortStableFunc(fields, func(a, b wireField) int { return int(a.number - b.number) })
+	slices.SortStableFunc(fields, byNumber)
 
 	dst = append(dst, '{')
 	for i, f := range fields {

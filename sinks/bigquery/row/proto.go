@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/sidepost/sidepost/internal/schema"
 )
 
 var (
@@ -15,28 +17,25 @@ var (
 	int64Columns = []columnType{typeInt64, typeNumeric, typeBigNumeric, typeDate, typeDatetime, typeTimestamp}
 )
 
-var protoKinds = map[protoreflect.Kind]struct {
-	wire    protowire.Type
-	columns []columnType
-}{
-	protoreflect.DoubleKind:   {protowire.Fixed64Type, floatColumns},
-	protoreflect.FloatKind:    {protowire.Fixed32Type, floatColumns},
-	protoreflect.Int32Kind:    {protowire.VarintType, int32Columns},
-	protoreflect.Uint32Kind:   {protowire.VarintType, int32Columns},
-	protoreflect.Fixed32Kind:  {protowire.Fixed32Type, int32Columns},
-	protoreflect.Sfixed32Kind: {protowire.Fixed32Type, int32Columns},
-	protoreflect.Sint32Kind:   {protowire.VarintType, integerColumns},
-	protoreflect.Int64Kind:    {protowire.VarintType, int64Columns},
-	protoreflect.Sint64Kind:   {protowire.VarintType, int64Columns},
-	protoreflect.Sfixed64Kind: {protowire.Fixed64Type, int64Columns},
-	protoreflect.Uint64Kind:   {protowire.VarintType, decimalColumns},
-	protoreflect.Fixed64Kind:  {protowire.Fixed64Type, decimalColumns},
-	protoreflect.BoolKind:     {protowire.VarintType, boolColumns},
-	protoreflect.StringKind:   {protowire.BytesType, textColumns},
-	protoreflect.BytesKind:    {protowire.BytesType, bytesColumns},
-	protoreflect.EnumKind:     {protowire.VarintType, enumColumns},
-	protoreflect.MessageKind:  {protowire.BytesType, recordColumns},
-	protoreflect.GroupKind:    {protowire.StartGroupType, recordColumns},
+var protoColumns = map[protoreflect.Kind][]columnType{
+	protoreflect.DoubleKind:   floatColumns,
+	protoreflect.FloatKind:    floatColumns,
+	protoreflect.Int32Kind:    int32Columns,
+	protoreflect.Uint32Kind:   int32Columns,
+	protoreflect.Fixed32Kind:  int32Columns,
+	protoreflect.Sfixed32Kind: int32Columns,
+	protoreflect.Sint32Kind:   integerColumns,
+	protoreflect.Int64Kind:    int64Columns,
+	protoreflect.Sint64Kind:   int64Columns,
+	protoreflect.Sfixed64Kind: int64Columns,
+	protoreflect.Uint64Kind:   decimalColumns,
+	protoreflect.Fixed64Kind:  decimalColumns,
+	protoreflect.BoolKind:     boolColumns,
+	protoreflect.StringKind:   textColumns,
+	protoreflect.BytesKind:    bytesColumns,
+	protoreflect.EnumKind:     enumColumns,
+	protoreflect.MessageKind:  recordColumns,
+	protoreflect.GroupKind:    recordColumns,
 }
 
 // A protoMessage says where the fields of one message type go, in order of number.
@@ -69,8 +68,7 @@ func (b *planner) protoMessage(md protoreflect.MessageDescriptor, r *record) *pr
 }
 
 func (b *planner) protoField(fd protoreflect.FieldDescriptor, c *column, inMap bool) protoField {
-	kind := protoKinds[fd.Kind()]
-	f := protoField{number: fd.Number(), kind: fd.Kind(), wire: kind.wire, column: c, repeated: fd.Cardinality() == protoreflect.Repeated}
+	f := protoField{number: fd.Number(), kind: fd.Kind(), wire: schema.WireType(fd.Kind()), column: c, repeated: fd.Cardinality() == protoreflect.Repeated}
 	f.always = !f.repeated && (inMap || !fd.HasPresence() || fd.Cardinality() == protoreflect.Required)
 	if c == nil {
 		return f
@@ -81,7 +79,7 @@ func (b *planner) protoField(fd protoreflect.FieldDescriptor, c *column, inMap b
 	}
 	b.checkMode(c, f.repeated, !f.always)
 	switch {
-	case !b.checkType(c, "a protobuf "+fd.Kind().String(), kind.columns):
+	case !b.checkType(c, "a protobuf "+fd.Kind().String(), protoColumns[fd.Kind()]):
 	case fd.Enum() != nil:
 		f.enum = fd.Enum().Values()
 	case fd.Message() != nil:
@@ -108,7 +106,7 @@ func (e *Encoder) protoMessage(m *protoMessage, parts []wireField) error {
 	}
 	// Nested messages push beyond these, which stay valid if the stack moves.
 	found := e.topic.stack[base:]
-	if byNumber := func(a, b wireField) int { return int(a.number - b.number) }; !slices.IsSortedFunc(found, byNumber) {
+	if !slices.IsSortedFunc(found, byNumber) {
 		slices.SortStableFunc(found, byNumber)
 	}
 	for i := range m.fields {

@@ -1,7 +1,6 @@
 package row
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"time"
@@ -20,8 +19,8 @@ const (
 	maxCachedZones = 1024
 )
 
-// forms tells the sender of a refused value what each type takes.
-var forms = map[columnType]error{
+// wantedForms tells the sender of a refused value what each type takes.
+var wantedForms = map[columnType]error{
 	typeDate:      errors.New("want a date of the years 1 to 9999, as YYYY-MM-DD or days since 1970"),
 	typeTime:      errors.New("want HH:MM:SS with at most 6 fraction digits, or BigQuery's packed integer"),
 	typeDatetime:  errors.New("want YYYY-MM-DD HH:MM:SS with at most 6 fraction digits and no time zone, or BigQuery's packed integer"),
@@ -35,7 +34,7 @@ func (e *Encoder) temporal(t columnType, v *value) (int64, error) {
 	}
 	n, err := e.integer(v)
 	if err != nil || !validTemporal(t, n) {
-		return 0, forms[t]
+		return 0, wantedForms[t]
 	}
 	return n, nil
 }
@@ -91,7 +90,7 @@ func (e *Encoder) parseTemporal(t columnType, text []byte) (int64, error) {
 	}
 	switch {
 	case !c.done() || micros < minMicros || micros > maxMicros:
-		return 0, forms[t]
+		return 0, wantedForms[t]
 	case t == typeDate:
 		return micros / microsPerDay, nil
 	case t == typeTime:
@@ -129,7 +128,7 @@ func (e *Encoder) zoneOffset(c *cursor, wall int64) (int64, error) {
 		c.bad = c.bad || minutes > 14*60
 		return sign * minutes * 60, nil
 	case !spaced || len(c.rest) == 0:
-		return 0, forms[typeTimestamp]
+		return 0, wantedForms[typeTimestamp]
 	}
 	zone := e.zones[string(c.rest)]
 	if zone == nil {
@@ -169,37 +168,4 @@ func appendTemporal(dst []byte, t columnType, n int64) []byte {
 		return unpack(n).AppendFormat(dst, "2006-01-02T15:04:05.999999")
 	}
 	return time.UnixMicro(n).UTC().AppendFormat(dst, "2006-01-02T15:04:05.999999Z")
-}
-
-const (
-	maxIntervalMonths = 10_000 * 12
-	maxIntervalDays   = 3_660_000
-	maxIntervalHours  = 87_840_000
-)
-
-// writeInterval checks the canonical form, in which an INTERVAL also travels.
-func (e *Encoder) writeInterval(col *column, v *value) error {
-	c := cursor{rest: v.bytes}
-	c.minus()
-	years := c.number(1, 9)
-	c.expect('-')
-	months := c.number(1, 2)
-	c.expect(' ')
-	c.minus()
-	days := c.number(1, 10)
-	c.expect(' ')
-	c.minus()
-	micros := c.clock(9, 999_999_999, 59)
-	switch {
-	case !c.done() || months > 11:
-		return errors.New("want Y-M D H:M:S with at most 6 fraction digits; each of the three parts may have a sign")
-	case years*12+months > maxIntervalMonths || days > maxIntervalDays || micros > maxIntervalHours*3600*microsPerSecond:
-		return errRange
-	}
-	text := v.bytes
-	if point := bytes.IndexByte(text, '.'); point >= 0 {
-		text = text[:min(len(text), point+1+6)] // the rest is zeros
-	}
-	e.out = col.appendBytes(e.out, text)
-	return nil
 }

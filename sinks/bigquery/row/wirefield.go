@@ -44,3 +44,5 @@ func (f *wireField) consumeValue(b []byte) (rest []byte, err error) {
 	}
 	return b[n:], nil
 }
+
+func byNumber(a, b wireField) int { return int(a.number - b.number) }
