@@ -1,10 +1,7 @@
 package e2e
 
 import (
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -14,38 +11,9 @@ import (
 	"testing"
 )
 
-// ask makes a request with headers such as "Host: name", and returns the status and body.
-func ask(t *testing.T, client *http.Client, method, url string, headers ...string) (int, string) {
-	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), method, url, nil)
-	must(t, err)
-	for _, header := range headers {
-		name, value, _ := strings.Cut(header, ": ")
-		request.Header.Set(name, value)
-	}
-	request.Host = request.Header.Get("Host")
-	response, err := client.Do(request)
-	must(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	must(t, err)
-	return response.StatusCode, string(body)
-}
-
-// serverTLS returns the variables that make a sidecar serve with the certificate of e.
-func (e *endpoint) serverTLS() []string {
-	key, err := x509.MarshalPKCS8PrivateKey(e.TLS.Certificates[0].PrivateKey)
-	must(e.t, err)
-	return []string{
-		"SIDEPOST_TLS_CERT_FILE=" + e.certificateFile(),
-		"SIDEPOST_TLS_KEY_FILE=" + writeFile(e.t, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))),
-	}
-}
-
 func TestTokenAndTLSGuardTheAPIAndAdmin(t *testing.T) {
 	t.Parallel()
-	certified := newEndpoint(t, accept)
-	certified.StartTLS()
+	certified := serveTLS(t, accept)
 	secure := certified.serverTLS()
 	p := start(t, append(secure, "SIDEPOST_API_TOKEN=right", "SIDEPOST_TOPIC=events")...)
 	for _, url := range []string{p.API + "/v1/" + topic, p.Admin + "/", p.Admin + "/api/status", p.Admin + "/debug/pprof/"} {
@@ -104,7 +72,7 @@ func TestSecretsInAnEndpointsURLAreNeverShown(t *testing.T) {
 	t.Cleanup(echo.Close)
 	const declaration = "- {name: %s, topic: events, deadLetterPolicy: {deadLetterTopic: dead}, pushConfig: {pushEndpoint: 'http://app:hunter2pass@%s/push?key=hunter2key'}}\n"
 	file := "subscriptions:\n" + fmt.Sprintf(declaration, "refused", echo.Listener.Addr()) + fmt.Sprintf(declaration, "down", closedAddress(t))
-	p := start(t, "SIDEPOST_CONFIG="+writeFile(t, "secret.yaml", file), "SIDEPOST_LOG_LEVEL=debug", "SIDEPOST_LOG_MESSAGE_IDS=true")
+	p := start(t, "SIDEPOST_CONFIG="+writeFile(t, "secret.yaml", file), "SIDEPOST_LOG_LEVEL=debug", logIDs)
 	c := p.client()
 	c.publish("bad")
 	p.awaitLog("destination unavailable")
@@ -119,7 +87,7 @@ func TestSecretsInAnEndpointsURLAreNeverShown(t *testing.T) {
 	for _, text := range shown {
 		wantText(t, text, "418")
 	}
-	_, shown["metrics"] = ask(t, http.DefaultClient, http.MethodGet, "http://"+p.Health+"/metrics")
+	shown["metrics"] = p.metrics()
 	for place, text := range shown {
 		if strings.Contains(text, "hunter2") {
 			t.Errorf("a secret in the %s:\n%s", place, text)

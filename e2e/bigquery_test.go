@@ -51,18 +51,8 @@ func (tb table) wantRows(want ...string) {
 
 func (c *client) awaitTableState(want pubsubpb.BigQueryConfig_State) {
 	c.t.Helper()
-	eventually(c.t, "state "+want.String(), func() bool {
-		s, err := c.SubscriptionAdminClient.GetSubscription(c.ctx, &pubsubpb.GetSubscriptionRequest{Subscription: subscription})
-		must(c.t, err)
-		return s.GetBigqueryConfig().GetState() == want
-	})
+	eventually(c.t, "state "+want.String(), func() bool { return c.describe().GetBigqueryConfig().GetState() == want })
 }
-
-const (
-	byTableSchema   = "SIDEPOST_USE_TABLE_SCHEMA=true"
-	byTopicSchema   = "SIDEPOST_USE_TOPIC_SCHEMA=true"
-	withDeadLetters = "SIDEPOST_DEAD_LETTER_TOPIC=" + deadTopic
-)
 
 func TestBadRowIsDeadLetteredAloneWithItsColumn(t *testing.T) {
 	t.Parallel()
@@ -134,13 +124,9 @@ func TestMissingTableSpendsNoAttempts(t *testing.T) {
 	c.wantEmpty(deadSubscription)
 }
 
-const eventSchema = `{"type":"record","name":"Event","fields":[
-	{"name":"s","type":["null","string"],"default":null},
-	{"name":"t","type":["null",{"type":"long","logicalType":"timestamp-micros"}],"default":null}]}`
-
 func TestTopicSchemaFillsTheColumns(t *testing.T) {
 	t.Parallel()
-	schemaFile := "SIDEPOST_SCHEMA_FILE=" + writeFile(t, "event.avsc", eventSchema)
+	schemaFile := eventSchemaFile(t)
 	for source, open := range map[string]func(*testing.T, table) *process{
 		"embedded": func(t *testing.T, tb table) *process { return start(t, tb.variables(byTopicSchema, schemaFile)...) },
 		"pubsub": func(t *testing.T, tb table) *process { // it has to fetch the revision
@@ -161,7 +147,7 @@ func TestTopicSchemaFillsTheColumns(t *testing.T) {
 func TestEveryMismatchIsListedAtStartAndAtCreation(t *testing.T) {
 	t.Parallel()
 	tb := newTable(t, "s INT64, t BOOL")
-	schemaFile := "SIDEPOST_SCHEMA_FILE=" + writeFile(t, "event.avsc", eventSchema)
+	schemaFile := eventSchemaFile(t)
 	if r := execute(t, tb.variables(byTopicSchema, schemaFile), ""); r.code != 1 {
 		t.Errorf("exit code %d, want 1", r.code)
 	} else {

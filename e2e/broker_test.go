@@ -15,16 +15,6 @@ import (
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 )
 
-// create makes the default topic, and the default subscription with any push settings.
-func (c *client) create(push *pubsubpb.PushConfig) *pubsubpb.Subscription {
-	c.t.Helper()
-	_, err := c.TopicAdminClient.CreateTopic(c.ctx, &pubsubpb.Topic{Name: topic})
-	must(c.t, err)
-	created, err := c.SubscriptionAdminClient.CreateSubscription(c.ctx, &pubsubpb.Subscription{Name: subscription, Topic: topic, PushConfig: push})
-	must(c.t, err)
-	return created
-}
-
 func TestOfficialClientReceives(t *testing.T) {
 	t.Parallel()
 	c := start(t).client()
@@ -93,24 +83,34 @@ func TestOnlyUnackedMessagesReturnAfterAKill(t *testing.T) {
 	c := p.client()
 	created := c.create(nil)
 	c.publish("a", "b")
-	leased := c.pull(subscription, 2)
-	slices.SortFunc(leased, func(x, y *pubsubpb.ReceivedMessage) int { return slices.Compare(x.Message.Data, y.Message.Data) })
-	must(t, c.SubscriptionAdminClient.Acknowledge(c.ctx, &pubsubpb.AcknowledgeRequest{Subscription: subscription, AckIds: []string{leased[0].AckId}}))
-	time.Sleep(time.Second) // an ack is durable within this
-	p.kill()
-
-	p.restart()
-	c = p.client()
-	_, err := c.TopicAdminClient.GetTopic(c.ctx, &pubsubpb.GetTopicRequest{Topic: topic})
-	must(t, err)
-	found, err := c.SubscriptionAdminClient.GetSubscription(c.ctx, &pubsubpb.GetSubscriptionRequest{Subscription: subscription})
-	if must(t, err); !proto.Equal(found, created) {
-		t.Errorf("the subscription is %v, want %v", found, created)
+	pullSorted := func() []*pubsubpb.ReceivedMessage {
+		leased := c.pull(subscription, 1)
+		slices.SortFunc(leased, func(x, y *pubsubpb.ReceivedMessage) int { return slices.Compare(x.Message.Data, y.Message.Data) })
+		return leased
 	}
-	if got := c.pull(subscription, 1); len(got) != 1 || !proto.Equal(got[0].Message, leased[1].Message) {
-		t.Errorf("got %v, want only %v", got, leased[1].Message)
+	leased := pullSorted()
+	unacked := leased[1].Message
+	// Nothing tells when an ack is durable, so each round gives it longer.
+	for wait := 250 * time.Millisecond; len(leased) > 1; wait *= 2 {
+		if wait > patience {
+			t.Fatal("the ack never outlived a kill")
+		}
+		c.ack(subscription, leased[0].AckId)
+		time.Sleep(wait)
+		p.kill()
+		p.restart()
+		c = p.client()
+		leased = pullSorted()
+	}
+	if !proto.Equal(leased[0].Message, unacked) {
+		t.Errorf("got %v, want only %v", leased, unacked)
 	}
 	c.wantEmpty(subscription)
+	_, err := c.TopicAdminClient.GetTopic(c.ctx, &pubsubpb.GetTopicRequest{Topic: topic})
+	must(t, err)
+	if found := c.describe(); !proto.Equal(found, created) {
+		t.Errorf("the subscription is %v, want %v", found, created)
+	}
 }
 
 func TestKillsUnderLoadLoseNoConfirmedMessage(t *testing.T) {

@@ -44,6 +44,16 @@ func (p *process) client() *client {
 	return &client{c, conn, t, ctx}
 }
 
+// create makes the default topic, and the default subscription with any push settings.
+func (c *client) create(push *pubsubpb.PushConfig) *pubsubpb.Subscription {
+	c.t.Helper()
+	_, err := c.TopicAdminClient.CreateTopic(c.ctx, &pubsubpb.Topic{Name: topic})
+	must(c.t, err)
+	created, err := c.SubscriptionAdminClient.CreateSubscription(c.ctx, &pubsubpb.Subscription{Name: subscription, Topic: topic, PushConfig: push})
+	must(c.t, err)
+	return created
+}
+
 // publish sends texts to the default topic and returns their IDs.
 func (c *client) publish(texts ...string) []string {
 	c.t.Helper()
@@ -72,6 +82,24 @@ func (c *client) publishMessages(messages ...*pubsub.Message) []string {
 	return ids
 }
 
+func tagged(text, tag string) *pubsub.Message {
+	return &pubsub.Message{Data: []byte(text), Attributes: map[string]string{"t": tag}}
+}
+
+func keyed(key string, texts ...string) []*pubsub.Message {
+	messages := make([]*pubsub.Message, len(texts))
+	for i, text := range texts {
+		messages[i] = &pubsub.Message{Data: []byte(text), OrderingKey: key}
+	}
+	return messages
+}
+
+// tryPublish publishes through the bare client, which does not retry a refusal.
+func (c *client) tryPublish(text string) error {
+	_, err := pubsubpb.NewPublisherClient(c.conn).Publish(c.ctx, &pubsubpb.PublishRequest{Topic: topic, Messages: []*pubsubpb.PubsubMessage{{Data: []byte(text)}}})
+	return err
+}
+
 // pull leases messages until it has at least n.
 func (c *client) pull(subscription string, n int) []*pubsubpb.ReceivedMessage {
 	c.t.Helper()
@@ -82,6 +110,32 @@ func (c *client) pull(subscription string, n int) []*pubsubpb.ReceivedMessage {
 		got = append(got, response.ReceivedMessages...)
 	}
 	return got
+}
+
+// pullTexts pulls exactly the given texts, and returns their ack IDs.
+func (c *client) pullTexts(texts ...string) (ackIDs []string) {
+	c.t.Helper()
+	var got []string
+	for _, m := range c.pull(subscription, len(texts)) {
+		got, ackIDs = append(got, string(m.GetMessage().GetData())), append(ackIDs, m.GetAckId())
+	}
+	if !slices.Equal(got, texts) {
+		c.t.Fatalf("pulled %q, want %q", got, texts)
+	}
+	return ackIDs
+}
+
+func (c *client) ack(subscription string, ackIDs ...string) {
+	c.t.Helper()
+	must(c.t, c.SubscriptionAdminClient.Acknowledge(c.ctx, &pubsubpb.AcknowledgeRequest{Subscription: subscription, AckIds: ackIDs}))
+}
+
+// describe returns the default subscription.
+func (c *client) describe() *pubsubpb.Subscription {
+	c.t.Helper()
+	s, err := c.SubscriptionAdminClient.GetSubscription(c.ctx, &pubsubpb.GetSubscriptionRequest{Subscription: subscription})
+	must(c.t, err)
+	return s
 }
 
 // wantEmpty expects a subscription to have nothing ready.
@@ -112,11 +166,16 @@ func onBothSources(t *testing.T, test func(*testing.T, starter)) {
 	t.Run("pubsub", func(t *testing.T) {
 		t.Parallel()
 		test(t, func(env ...string) (*process, *client) {
-			upstream := start(t, "SIDEPOST_CONFIG="+writeFile(t, "upstream.yaml",
-				"subscriptions: [{name: events-sub, topic: events}, {name: dead, topic: dead}]"))
+			upstream := startUpstream(t)
 			return start(t, slices.Concat(pullingFrom(upstream), env)...), upstream.client()
 		})
 	})
+}
+
+// startUpstream stands for Google's Pub/Sub, with the default subscription and one for dead letters.
+func startUpstream(t *testing.T) *process {
+	t.Helper()
+	return start(t, "SIDEPOST_CONFIG="+writeFile(t, "upstream.yaml", "subscriptions: [{name: events-sub, topic: events}, {name: dead, topic: dead}]"))
 }
 
 func pullingFrom(upstream *process) []string {

@@ -3,7 +3,6 @@ package e2e
 import (
 	"crypto/rand"
 	"crypto/x509"
-	"encoding/pem"
 	"os"
 	"strings"
 	"testing"
@@ -12,7 +11,7 @@ import (
 func TestPublishCommand(t *testing.T) {
 	t.Parallel()
 	app := serve(t, accept)
-	p := start(t, app.variable(), "SIDEPOST_ENABLE_MESSAGE_ORDERING=true")
+	p := start(t, app.variable(), inKeyOrder)
 	env := []string{"SIDEPOST_API_ADDRESS=" + p.API}
 	file := writeFile(t, "orders.txt", "\xef\xbb\xbfone\r\n\r\ntwo\r\nthree")
 	ids := strings.Fields(execute(t, env, "", "publish", "events", file, "--attribute", "a=1;b=2,c", "--attribute", "d=", "--ordering-key", "k").success(t))
@@ -42,22 +41,13 @@ func TestPublishCommand(t *testing.T) {
 
 func TestPublishCommandUsesTokenAndTLS(t *testing.T) {
 	t.Parallel()
-	app := newEndpoint(t, accept)
-	app.StartTLS()
-	key, err := x509.MarshalPKCS8PrivateKey(app.TLS.Certificates[0].PrivateKey)
-	must(t, err)
-	env := []string{
-		app.variable(),
-		"SIDEPOST_PUSH_CA_FILE=" + app.certificateFile(),
-		"SIDEPOST_TLS_CERT_FILE=" + app.certificateFile(),
-		"SIDEPOST_TLS_KEY_FILE=" + writeFile(t, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))),
-		"SIDEPOST_API_TOKEN=right",
-	}
+	app := serveTLS(t, accept)
+	env := append(app.serverTLS(), app.variable(), "SIDEPOST_PUSH_CA_FILE="+app.certificateFile(), "SIDEPOST_API_TOKEN=right")
 	env = append(env, "SIDEPOST_API_ADDRESS="+start(t, env...).API)
 	execute(t, append(env, "SIDEPOST_API_TOKEN=wrong"), "refused\n", "publish", "events").wantFault(t, "Unauthenticated", "SIDEPOST_API_TOKEN")
 	other, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, app.Certificate().PublicKey, app.TLS.Certificates[0].PrivateKey)
 	must(t, err)
-	otherFile := writeFile(t, "other.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: other})))
+	otherFile := writePEM(t, "CERTIFICATE", other)
 	execute(t, append(env, "SIDEPOST_TLS_CERT_FILE="+otherFile), "unsent\n", "publish", "events").wantFault(t, "certificate is not the one")
 	execute(t, env, "admitted\n", "publish", "events").success(t)
 	app.wantExactly("admitted")
@@ -87,9 +77,7 @@ func TestDemoIgnoresSettingsAndLeavesNothing(t *testing.T) {
 	temp := t.TempDir()
 	out := execute(t, []string{"SIDEPOST_SOURCE=nonsense", "TMPDIR=" + temp, "TMP=" + temp}, "", "demo").success(t)
 	wantText(t, out, "verified each OIDC token", "teapot", "a dozen", "Every order is accounted for")
-	if left, err := os.ReadDir(temp); err != nil || len(left) > 0 {
-		t.Errorf("the demo left %v, %v", left, err)
-	}
+	wantEmptyFolder(t, temp)
 }
 
 func TestHelpAndVersion(t *testing.T) {

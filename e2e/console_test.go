@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -149,31 +148,18 @@ func TestDemoServesUntilInterruptedAndLeavesNothing(t *testing.T) {
 	temp, out := t.TempDir(), new(output)
 	cmd := command(t.Context(), t, t.TempDir(), []string{"TMPDIR=" + temp, "TMP=" + temp}, "demo", "--serve")
 	cmd.Stdout = out
-	must(t, cmd.Start())
-	p := &process{t: t, cmd: cmd, exited: make(chan struct{})}
-	go func() {
-		_ = cmd.Wait() // the exit code tells
-		close(p.exited)
-	}()
-	t.Cleanup(func() { <-p.exited })
+	p := &process{t: t}
+	p.launch(cmd)
 	eventually(t, "the console's URL", func() bool { return strings.Contains(out.String(), "Ctrl-C") })
 	url := regexp.MustCompile(`http://\S+`).FindString(out.String())
 
-	get := func(path string) (http.Header, []byte) {
-		response, err := http.Get(url + path)
-		must(t, err)
-		defer response.Body.Close()
-		body, err := io.ReadAll(response.Body)
-		must(t, err)
-		return response.Header, body
-	}
-	header, _ := get("")
+	_, header, _ := send(t, http.DefaultClient, newRequest(t, http.MethodGet, url, ""))
 	wantText(t, header.Get("Content-Security-Policy"), "default-src 'none'", "frame-ancestors 'none'")
 	wantText(t, header.Get("X-Content-Type-Options"), "nosniff")
 	eventually(t, "deliveries and a dead letter", func() bool {
 		var status report.Process
-		_, body := get("api/status")
-		must(t, json.Unmarshal(body, &status))
+		_, body := ask(t, http.DefaultClient, http.MethodGet, url+"api/status")
+		must(t, json.Unmarshal([]byte(body), &status))
 		return slices.ContainsFunc(status.Subscriptions, func(s report.Subscription) bool {
 			return s.Kind == report.Push && s.Acked > 0 && s.DeadLettered > 0
 		})
@@ -181,7 +167,5 @@ func TestDemoServesUntilInterruptedAndLeavesNothing(t *testing.T) {
 
 	p.signal(os.Interrupt)
 	p.wantCleanExit()
-	if left, err := os.ReadDir(temp); err != nil || len(left) > 0 {
-		t.Errorf("the demo left %v, %v", left, err)
-	}
+	wantEmptyFolder(t, temp)
 }

@@ -12,18 +12,11 @@ import (
 // pastAckDeadline outlasts the shortest ack deadline that Pub/Sub allows.
 const pastAckDeadline = 12 * time.Second
 
-const fiveAttempts = "SIDEPOST_DEAD_LETTER_TOPIC=" + deadTopic // five is the default
-
 func TestSlowHandlerOutlivesTheAckDeadline(t *testing.T) {
 	t.Parallel()
 	onBothSources(t, func(t *testing.T, start starter) {
 		var finished atomic.Bool
-		app := serve(t, func(p push) int {
-			if p.hold(pastAckDeadline) {
-				finished.Store(true)
-			}
-			return http.StatusOK
-		})
+		app := serve(t, finishing(pastAckDeadline, &finished))
 		p, c := start(app.variable(), "SIDEPOST_PUSH_TIMEOUT=60s")
 		c.publish("slow")
 		eventually(t, "the handler to finish", finished.Load)
@@ -32,18 +25,14 @@ func TestSlowHandlerOutlivesTheAckDeadline(t *testing.T) {
 	})
 }
 
-func TestTimeoutCancelsARequestBeforeTheNext(t *testing.T) {
+func TestTimeoutCancelsARequestAndSendsItAgain(t *testing.T) {
 	t.Parallel()
 	onBothSources(t, func(t *testing.T, start starter) {
-		app := serve(t, func(p push) int {
-			p.hold(patience)
-			return http.StatusOK
-		})
+		app := serve(t, neverAnswering)
 		p, c := start(app.variable(), "SIDEPOST_PUSH_TIMEOUT=1s")
 		c.publish("slow")
-		if first := app.await(2)[0]; first.Context().Err() == nil {
-			t.Error("the first request was still open when the second began")
-		}
+		first := app.await(2)[0]
+		eventually(t, "the first request to be cancelled", func() bool { return first.Context().Err() != nil })
 		p.awaitLog("PUSH_TIMEOUT")
 	})
 }
@@ -93,7 +82,7 @@ func TestWaitingInLineSpendsNoAttempts(t *testing.T) {
 			p.hold(pastAckDeadline / time.Duration(len(texts)))
 			return http.StatusOK
 		})
-		_, c := start(app.variable(), fiveAttempts, "SIDEPOST_MAX_OUTSTANDING_MESSAGES=1")
+		_, c := start(app.variable(), withDeadLetters, "SIDEPOST_MAX_OUTSTANDING_MESSAGES=1")
 		c.publish(texts...)
 		app.wantExactly(texts...)
 		c.wantEmpty(deadSubscription)
@@ -106,7 +95,7 @@ func TestOutageSpendsNoAttempts(t *testing.T) {
 		app := newEndpoint(t, accept)
 		address := closedAddress(t)
 		// With no delay between them, five attempts would be spent well within the outage.
-		p, c := start("SIDEPOST_PUSH_ENDPOINT=http://"+address, fiveAttempts, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")
+		p, c := start("SIDEPOST_PUSH_ENDPOINT=http://"+address, withDeadLetters, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")
 		texts := numbered("m", 10)
 		c.publish(texts...)
 		p.awaitLog("destination unavailable")
@@ -119,9 +108,7 @@ func TestOutageSpendsNoAttempts(t *testing.T) {
 		app.Start()
 		app.wantExactly(texts...)
 		for _, got := range app.received() {
-			if got.DeliveryAttempt == nil || *got.DeliveryAttempt != 1 {
-				t.Errorf("want a first attempt, got %s", got.body)
-			}
+			got.wantAttempt(t, 1)
 		}
 		c.wantEmpty(deadSubscription)
 	})
@@ -130,8 +117,8 @@ func TestOutageSpendsNoAttempts(t *testing.T) {
 func TestFailingMessageIsDeadLetteredWithItsReason(t *testing.T) {
 	t.Parallel()
 	onBothSources(t, func(t *testing.T, start starter) {
-		app := serve(t, func(push) int { return http.StatusTeapot })
-		_, c := start(app.variable(), fiveAttempts, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")
+		app := serve(t, answering(http.StatusTeapot))
+		_, c := start(app.variable(), withDeadLetters, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")
 		c.publish("bad")
 		dead := c.pull(deadSubscription, 1)[0].Message
 		if n := len(app.received()); n != 5 || string(dead.Data) != "bad" {

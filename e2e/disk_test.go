@@ -7,11 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 )
 
@@ -30,22 +28,12 @@ func TestFullVolumeDrainsAndResumes(t *testing.T) {
 	volume := smallVolume(t)
 	ballast := filepath.Join(volume, "ballast")
 	must(t, os.WriteFile(ballast, make([]byte, 2<<20), 0o600))
-	var rejecting atomic.Bool
-	app := serve(t, func(p push) int {
-		for !rejecting.Load() && p.hold(patience/1000) {
-		}
-		return http.StatusInternalServerError
-	})
-	p := start(t, app.variable(), fiveAttempts, "SIDEPOST_DATA_DIR="+filepath.Join(volume, "data"))
+	rejecting := make(chan struct{})
+	app := serve(t, heldUntil(rejecting, answering(http.StatusInternalServerError)))
+	p := start(t, app.variable(), withDeadLetters, "SIDEPOST_DATA_DIR="+filepath.Join(volume, "data"))
 	c := p.client()
 
-	// The raw client does not retry a refusal.
-	publish := func() error {
-		_, err := pubsubpb.NewPublisherClient(c.conn).Publish(c.ctx, &pubsubpb.PublishRequest{
-			Topic: topic, Messages: []*pubsubpb.PubsubMessage{{Data: make([]byte, 64<<10)}},
-		})
-		return err
-	}
+	publish := func() error { return c.tryPublish(strings.Repeat("x", 64<<10)) }
 	confirmed := 0
 	fill := func() {
 		for publish() == nil {
@@ -66,13 +54,13 @@ func TestFullVolumeDrainsAndResumes(t *testing.T) {
 	resumed()
 	fill()
 
-	rejecting.Store(true)
+	close(rejecting)
 	for letters := 0; letters < confirmed; {
 		var ackIDs []string
 		for _, m := range c.pull(deadSubscription, 1) {
 			ackIDs = append(ackIDs, m.AckId)
 		}
-		must(t, c.SubscriptionAdminClient.Acknowledge(c.ctx, &pubsubpb.AcknowledgeRequest{Subscription: deadSubscription, AckIds: ackIDs}))
+		c.ack(deadSubscription, ackIDs...)
 		letters += len(ackIDs)
 	}
 	resumed()

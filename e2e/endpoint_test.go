@@ -1,15 +1,17 @@
 package e2e
 
 import (
+	"crypto/x509"
 	"encoding/json"
-	"encoding/pem"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -49,12 +51,20 @@ func (p push) hold(d time.Duration) bool {
 	}
 }
 
+func (p push) wantAttempt(t *testing.T, n int) {
+	t.Helper()
+	if p.DeliveryAttempt == nil || *p.DeliveryAttempt != n {
+		t.Errorf("want attempt %d, got %s", n, p.body)
+	}
+}
+
 // An endpoint is an application that records its pushes.
 type endpoint struct {
 	*httptest.Server
-	t      *testing.T
-	mu     sync.Mutex
-	pushes []push
+	t       *testing.T
+	mu      sync.Mutex
+	pushes  []push
+	arrived map[string]int // by text
 }
 
 // A handler gives the status for a push.
@@ -62,9 +72,40 @@ type handler func(push) int
 
 func accept(push) int { return http.StatusNoContent }
 
+func answering(status int) handler { return func(push) int { return status } }
+
+// heldUntil waits for release, or for the sender to give up, before it handles a push.
+func heldUntil(release <-chan struct{}, then handler) handler {
+	return func(p push) int {
+		select {
+		case <-release:
+		case <-p.Context().Done():
+		}
+		return then(p)
+	}
+}
+
+// neverAnswering holds every push until its sender gives up.
+var neverAnswering = heldUntil(nil, accept)
+
+func taking(d time.Duration) handler {
+	return func(p push) int {
+		p.hold(d)
+		return http.StatusOK
+	}
+}
+
+// finishing takes d over a push, and then records whether the sender waited.
+func finishing(d time.Duration, finished *atomic.Bool) handler {
+	return func(p push) int {
+		finished.Store(p.hold(d))
+		return http.StatusOK
+	}
+}
+
 // newEndpoint returns an endpoint that has yet to be started.
 func newEndpoint(t *testing.T, handle handler) *endpoint {
-	e := &endpoint{t: t}
+	e := &endpoint{t: t, arrived: map[string]int{}}
 	e.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
@@ -74,6 +115,7 @@ func newEndpoint(t *testing.T, handle handler) *endpoint {
 		_ = json.Unmarshal(body, &p.envelope) // an unwrapped push has none
 		e.mu.Lock()
 		e.pushes = append(e.pushes, p)
+		e.arrived[p.text()]++
 		e.mu.Unlock()
 		w.Header().Set("Location", "/elsewhere") // for a handler that redirects
 		w.WriteHeader(handle(p))
@@ -88,12 +130,30 @@ func serve(t *testing.T, handle handler) *endpoint {
 	return e
 }
 
+func serveTLS(t *testing.T, handle handler) *endpoint {
+	e := newEndpoint(t, handle)
+	e.StartTLS()
+	return e
+}
+
 // variable makes this the default subscription's endpoint.
 func (e *endpoint) variable() string { return "SIDEPOST_PUSH_ENDPOINT=" + e.URL + "/push" }
 
 // certificateFile saves the certificate of an endpoint that serves TLS.
 func (e *endpoint) certificateFile() string {
-	return writeFile(e.t, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: e.Certificate().Raw})))
+	return writePEM(e.t, "CERTIFICATE", e.Certificate().Raw)
+}
+
+// keyFile saves the key of that certificate.
+func (e *endpoint) keyFile() string {
+	key, err := x509.MarshalPKCS8PrivateKey(e.TLS.Certificates[0].PrivateKey)
+	must(e.t, err)
+	return writePEM(e.t, "PRIVATE KEY", key)
+}
+
+// serverTLS returns the variables that make a sidecar serve with that certificate.
+func (e *endpoint) serverTLS() []string {
+	return []string{"SIDEPOST_TLS_CERT_FILE=" + e.certificateFile(), "SIDEPOST_TLS_KEY_FILE=" + e.keyFile()}
 }
 
 func (e *endpoint) received() []push {
@@ -111,19 +171,18 @@ func (e *endpoint) await(n int) []push {
 
 // counts says how often each text has arrived.
 func (e *endpoint) counts() map[string]int {
-	counts := map[string]int{}
-	for _, p := range e.received() {
-		counts[p.text()]++
-	}
-	return counts
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return maps.Clone(e.arrived)
 }
 
 // awaitTexts waits until each text has arrived.
 func (e *endpoint) awaitTexts(texts ...string) {
 	e.t.Helper()
 	eventually(e.t, fmt.Sprint(len(texts), " texts"), func() bool {
-		counts := e.counts()
-		return !slices.ContainsFunc(texts, func(text string) bool { return counts[text] == 0 })
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return !slices.ContainsFunc(texts, func(text string) bool { return e.arrived[text] == 0 })
 	})
 }
 

@@ -10,7 +10,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
-var ways = map[string]func(string) string{
+// waysToSave are what editors do to a text file.
+var waysToSave = map[string]func(string) string{
 	"CRLF":             func(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") },
 	"byte order mark":  func(text string) string { return "\uFEFF" + text },
 	"blank lines":      func(text string) string { return "\n" + strings.ReplaceAll(text, "\n", "\n\n") },
@@ -34,7 +35,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"p.d.t.schema.json": "[\n{\"name\": \"name\", \"type\": \"STRING\"}\n]\n",
 		"messages":          savedMessages,
 	}
-	for way, save := range ways {
+	for way, save := range waysToSave {
 		t.Run(way, func(t *testing.T) {
 			dir := t.TempDir()
 			for name, text := range files {

@@ -12,7 +12,6 @@ import (
 
 	"cloud.google.com/go/pubsub/v2"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"github.com/nats-io/nats-server/v2/server"
 	"google.golang.org/grpc/codes"
 
 	"github.com/sidepost/sidepost/internal/deadletter"
@@ -45,9 +44,9 @@ func TestJetStreamSpacesAttemptsAndThenDeadLetters(t *testing.T) {
 	t.Parallel()
 	onBothOrderings(t, func(t *testing.T, env ...string) {
 		const delay = 2 * time.Second
-		app := serve(t, func(push) int { return http.StatusInternalServerError })
+		app := serve(t, answering(http.StatusInternalServerError))
 		dead := watchDeadLetters(t, env)
-		p := start(t, append(env, app.variable(), fiveAttempts, "SIDEPOST_MIN_RETRY_DELAY=2s", "SIDEPOST_MAX_RETRY_DELAY=2s")...)
+		p := start(t, append(env, app.variable(), withDeadLetters, "SIDEPOST_MIN_RETRY_DELAY=2s", "SIDEPOST_MAX_RETRY_DELAY=2s")...)
 		p.client().publishMessages(keyed("k", "bad")...)
 		dead.await(1)
 		p.stop()
@@ -69,10 +68,7 @@ func TestJetStreamHandlerOutlivesTheAckWait(t *testing.T) {
 	t.Parallel()
 	onBothOrderings(t, func(t *testing.T, env ...string) {
 		var finished atomic.Bool
-		app := serve(t, func(p push) int {
-			finished.Store(p.hold(pastAckDeadline))
-			return http.StatusOK
-		})
+		app := serve(t, finishing(pastAckDeadline, &finished))
 		p := start(t, append(env, app.variable(), "SIDEPOST_PUSH_TIMEOUT=60s", "SIDEPOST_MAX_DURATION_PER_ACK_EXTENSION=10s")...)
 		p.client().publishMessages(keyed("k", "slow")...)
 		eventually(t, "the handler to finish", finished.Load)
@@ -85,7 +81,7 @@ func TestJetStreamFiltersAndTransforms(t *testing.T) {
 	t.Parallel()
 	onBothOrderings(t, func(t *testing.T, env ...string) {
 		app, dead := serve(t, accept), watchDeadLetters(t, env)
-		p := start(t, append(env, app.variable(), onlyTagA, transformsFile(t), fiveAttempts, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")...)
+		p := start(t, append(env, app.variable(), onlyTagA, transformsFile(t), withDeadLetters, "SIDEPOST_MIN_RETRY_DELAY=0s", "SIDEPOST_MAX_RETRY_DELAY=1s")...)
 		p.client().publishMessages(tagged("drop", "a"), tagged("throw", "a"), tagged("other", "b"), tagged("hi", "a"))
 		dead.wantExactly("throw")
 		wantText(t, dead.received()[0].Message.Attributes[deadletter.TransformError], "no good")
@@ -131,39 +127,14 @@ func TestJetStreamServesPublishAndSaysWhatItCannot(t *testing.T) {
 func TestFullJetStreamRefusesAndDropsNothing(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})
-	app := serve(t, heldUntil(release))
+	app := serve(t, heldUntil(release, accept))
 	c := start(t, sourceOf(natstest.Start(t, 1)), app.variable(), "SIDEPOST_MAX_DISK_BYTES=1MiB").client()
-	// The bare client does not retry a refusal.
-	publish := func(text string) error {
-		_, err := pubsubpb.NewPublisherClient(c.conn).Publish(c.ctx, &pubsubpb.PublishRequest{Topic: topic, Messages: []*pubsubpb.PubsubMessage{{Data: []byte(text)}}})
-		return err
-	}
 	texts := numbered(strings.Repeat("x", 300<<10), 4)
 	for _, text := range texts[:3] {
-		must(t, publish(text))
+		must(t, c.tryPublish(text))
 	}
-	wantStatus(t, publish(texts[3]), codes.ResourceExhausted)
+	wantStatus(t, c.tryPublish(texts[3]), codes.ResourceExhausted)
 	close(release)
-	eventually(t, "acks to make room", func() bool { return publish(texts[3]) == nil })
+	eventually(t, "acks to make room", func() bool { return c.tryPublish(texts[3]) == nil })
 	app.awaitTexts(texts...)
-}
-
-func TestJetStreamPasswordWorksAndStaysOutOfTheLog(t *testing.T) {
-	t.Parallel()
-	cluster := natstest.Start(t, 1, func(o *server.Options) { o.Username, o.Password = "shop", "hunter2" })
-	as := func(user string) string { return strings.Replace(sourceOf(cluster), "://", "://"+user+"@", 1) }
-	app := serve(t, accept)
-	p := start(t, as("shop:hunter2"), app.variable())
-	p.client().publish("hi")
-	app.wantExactly("hi")
-	p.stop()
-
-	refused := execute(t, []string{as("shop:hunter3"), app.variable()}, "")
-	if refused.code != 1 {
-		t.Errorf("a wrong password gave exit code %d", refused.code)
-	}
-	wantText(t, strings.ToLower(refused.stderr), "authorization")
-	if log := p.log.String() + refused.stderr; strings.Contains(log, "hunter") {
-		t.Errorf("a password is in the log:\n%s", log)
-	}
 }

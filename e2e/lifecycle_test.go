@@ -10,26 +10,6 @@ import (
 	"time"
 )
 
-// statusOf returns the status of a request without a body, or 0 if none came.
-func statusOf(t *testing.T, method, url string) int {
-	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), method, url, nil)
-	must(t, err)
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0
-	}
-	defer response.Body.Close()
-	return response.StatusCode
-}
-
-func (p *process) awaitDraining() {
-	p.t.Helper()
-	eventually(p.t, "readiness to fail", func() bool {
-		return statusOf(p.t, http.MethodGet, "http://"+p.Health+"/readiness") == http.StatusServiceUnavailable
-	})
-}
-
 func TestProbesPassAndQuitExits(t *testing.T) {
 	t.Parallel()
 	p := start(t, "SIDEPOST_PUSH_ENDPOINT=http://"+closedAddress(t))
@@ -50,14 +30,8 @@ func TestDrainFinishesWhatRunsAndHandsBackTheRest(t *testing.T) {
 	t.Parallel()
 	onBothSources(t, func(t *testing.T, start starter) {
 		release := make(chan struct{})
-		app := serve(t, func(p push) int {
-			select {
-			case <-release:
-			case <-p.Context().Done():
-			}
-			return http.StatusOK
-		})
-		p, c := start(app.variable(), fiveAttempts, "SIDEPOST_PUSH_MAX_CONCURRENCY=1")
+		app := serve(t, heldUntil(release, accept))
+		p, c := start(app.variable(), withDeadLetters, "SIDEPOST_PUSH_MAX_CONCURRENCY=1")
 		texts := numbered("m", 51)
 		c.publish(texts...)
 		app.await(1)
@@ -73,9 +47,7 @@ func TestDrainFinishesWhatRunsAndHandsBackTheRest(t *testing.T) {
 		p.restart()
 		app.wantExactly(texts...)
 		for _, got := range app.received() {
-			if got.DeliveryAttempt == nil || *got.DeliveryAttempt != 1 {
-				t.Errorf("want a first attempt, got %s", got.body)
-			}
+			got.wantAttempt(t, 1)
 		}
 	})
 }
@@ -83,10 +55,7 @@ func TestDrainFinishesWhatRunsAndHandsBackTheRest(t *testing.T) {
 // startStuck starts a sidecar with a request running that never ends.
 func startStuck(t *testing.T, drainTimeout string) (*process, *endpoint) {
 	t.Helper()
-	app := serve(t, func(p push) int {
-		<-p.Context().Done()
-		return http.StatusOK
-	})
+	app := serve(t, neverAnswering)
 	p := start(t, app.variable(), "SIDEPOST_PUSH_TIMEOUT=10m", "SIDEPOST_DRAIN_TIMEOUT="+drainTimeout)
 	p.client().publish("stuck")
 	app.await(1)

@@ -3,9 +3,7 @@ package e2e
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"sync"
@@ -94,14 +92,9 @@ func TestHugeListsAreRefusedBeforeTheyAreDecoded(t *testing.T) {
 	p := start(t, "SIDEPOST_TOPIC=events")
 	c := p.client()
 	body := `{"messages":[` + strings.Repeat("{},", 3_000_000) + "{}]}"
-	response, err := http.Post("http://"+p.API+"/v1/"+topic+":publish", "application/json", strings.NewReader(body))
-	must(t, err)
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	must(t, err)
-	wantText(t, string(text), "INVALID_ARGUMENT", "send less")
+	p.rest("POST topics/events:publish", body, 400, "INVALID_ARGUMENT", "send less")
 
-	_, err = pubsubpb.NewSubscriberClient(c.conn).Acknowledge(c.ctx, &pubsubpb.AcknowledgeRequest{Subscription: subscription, AckIds: make([]string, 4_000_000)})
+	_, err := pubsubpb.NewSubscriberClient(c.conn).Acknowledge(c.ctx, &pubsubpb.AcknowledgeRequest{Subscription: subscription, AckIds: make([]string, 4_000_000)})
 	wantStatus(t, err, codes.InvalidArgument, "send less")
 	p.wantPeakBelow(150)
 }

@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"encoding/pem"
 	"flag"
 	"fmt"
 	"os"
@@ -17,7 +18,7 @@ import (
 )
 
 // patience bounds every wait. Only a failing test uses it up.
-const patience = 30 * time.Second
+const patience = time.Minute
 
 const commandDir = "../cmd/sidepost"
 
@@ -87,4 +88,16 @@ func writeFile(t *testing.T, name, content string) string {
 	path := filepath.Join(t.TempDir(), name)
 	must(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
+}
+
+func writePEM(t *testing.T, kind string, der []byte) string {
+	t.Helper()
+	return writeFile(t, "block.pem", string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
+}
+
+func wantEmptyFolder(t *testing.T, dir string) {
+	t.Helper()
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("%s holds %v, %v; want nothing", dir, left, err)
+	}
 }

@@ -22,11 +22,11 @@ func TestMetricsParseAndBackEveryAlert(t *testing.T) {
 		}
 		return http.StatusOK
 	})
-	p := start(t, app.variable(), fiveAttempts)
+	p := start(t, app.variable(), withDeadLetters)
 	p.client().publish("good", "bad")
 	p.awaitStatus(subscription, func(s report.Subscription) bool { return s.DeadLettered == 1 })
 	p.awaitStatus(deadSubscription, backlogOf(1))
-	_, text := ask(t, http.DefaultClient, http.MethodGet, "http://"+p.Health+"/metrics")
+	text := p.metrics()
 	parser := expfmt.NewTextParser(model.LegacyValidation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
 	must(t, err)

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -68,10 +67,7 @@ func TestHooksWaitDrainAndShutDown(t *testing.T) {
 	t.Parallel()
 	onBothSources(t, func(t *testing.T, start starter) {
 		var finished atomic.Bool
-		app := serve(t, func(p push) int {
-			finished.Store(p.hold(2 * time.Second))
-			return http.StatusOK
-		})
+		app := serve(t, finishing(2*time.Second, &finished))
 		p, c := start(app.variable())
 		p.operate("wait").success(t)
 		c.publish("running")
@@ -88,41 +84,10 @@ func TestHooksWaitDrainAndShutDown(t *testing.T) {
 	})
 }
 
-func TestRedriveReachesOnlyItsOwnSubscription(t *testing.T) {
-	t.Parallel()
-	var mended atomic.Bool
-	handle := func(p push) int {
-		if mended.Load() && p.text() != "poison" {
-			return http.StatusOK
-		}
-		return http.StatusTeapot
-	}
-	own, other := serve(t, handle), serve(t, handle)
-	const declaration = "- {name: %s, topic: events, pushConfig: {pushEndpoint: %q}, deadLetterPolicy: {deadLetterTopic: dead}}\n"
-	p := start(t, "SIDEPOST_CONFIG="+writeFile(t, "two.yaml", "subscriptions:\n"+fmt.Sprintf(declaration, "own", own.URL)+fmt.Sprintf(declaration, "other", other.URL)))
-	p.client().publish("fine", "poison")
-	p.awaitStatus(deadSubscription, backlogOf(4))
-	mended.Store(true)
-	before := len(other.received())
-
-	got := p.operate("redrive", "own")
-	got.wantFault(t, "1 failed again", "418")
-	wantText(t, got.stdout, "1 delivered, 1 failed, 2 left for other subscriptions")
-	if fine, strays := own.counts()["fine"], len(other.received())-before; fine != 6 || strays != 0 {
-		t.Errorf("its own endpoint got the message %d times, want 6; the other got %d pushes, want none", fine, strays)
-	}
-	p.awaitStatus(deadSubscription, backlogOf(3))
-
-	wantText(t, p.operate("redrive", "other", "--from", "dead").stdout, "1 delivered, 1 failed, 1 left")
-	p.awaitStatus(deadSubscription, backlogOf(2))
-	p.operate("redrive", "missing").wantFault(t, "missing")
-	p.operate("redrive", "own", "--from", "missing").wantFault(t, "missing")
-}
-
 func TestRepeatedFailureIsLoggedOnceWithACount(t *testing.T) {
 	t.Parallel()
-	app := serve(t, func(push) int { return http.StatusTeapot })
-	p := start(t, app.variable(), fiveAttempts)
+	app := serve(t, answering(http.StatusTeapot))
+	p := start(t, app.variable(), withDeadLetters)
 	c := p.client()
 	c.publish("bad")
 	c.pull(deadSubscription, 1)

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"debug/elf"
-	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -62,19 +61,12 @@ func testImage(t *testing.T) {
 	}
 	wantText(t, outputOf(t, inImage([]string{}, "version")), "linux/"+runtime.GOARCH)
 
-	p := &process{t: t, cmd: inImage(append(env, "SIDEPOST_TOPIC=events")), exited: make(chan struct{}), log: new(output)}
-	p.cmd.Stderr = p.log
-	must(t, p.cmd.Start())
-	go func() {
-		_ = p.cmd.Wait() // the exit code tells
-		close(p.exited)
-	}()
-	must(t, json.Unmarshal([]byte(p.awaitLog(`"sidepost started"`)), p))
+	p := &process{t: t}
+	p.launch(inImage(append(env, "SIDEPOST_TOPIC=events")))
+	p.awaitStart()
 	c := p.client()
 	c.publish("stored")
-	if got := c.pull(subscription, 1)[0].GetMessage().GetData(); string(got) != "stored" {
-		t.Errorf("pulled %q", got)
-	}
+	c.pullTexts("stored")
 	p.stop()
 }
 

@@ -90,9 +90,15 @@ func start(t *testing.T, env ...string) *process {
 
 // restart starts the stopped process again, on new ports, with any more variables.
 func (p *process) restart(env ...string) {
+	p.t.Helper()
+	p.launch(command(p.t.Context(), p.t, p.dir, slices.Concat(p.env, env)))
+	p.awaitStart()
+}
+
+// launch makes cmd, which must end with the test's context, the current run.
+func (p *process) launch(cmd *exec.Cmd) {
 	t := p.t
 	t.Helper()
-	cmd := command(t.Context(), t, p.dir, slices.Concat(p.env, env))
 	exited, log := make(chan struct{}), new(output)
 	cmd.Stderr = log
 	must(t, cmd.Start())
@@ -107,7 +113,12 @@ func (p *process) restart(env ...string) {
 			t.Logf("log of process %d:\n%.3000s", cmd.Process.Pid, log)
 		}
 	})
-	must(t, json.Unmarshal([]byte(p.awaitLog(`"sidepost started"`)), p))
+}
+
+// awaitStart reads the process's addresses from its log.
+func (p *process) awaitStart() {
+	p.t.Helper()
+	must(p.t, json.Unmarshal([]byte(p.awaitLog(`"sidepost started"`)), p))
 }
 
 // awaitLog returns the first line of this run's log that has text.

@@ -1,11 +1,9 @@
 package e2e
 
 import (
-	"slices"
 	"testing"
 	"time"
 
-	"cloud.google.com/go/pubsub/v2"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -15,30 +13,11 @@ import (
 	"github.com/sidepost/sidepost/internal/deadletter"
 )
 
-func tagged(text, tag string) *pubsub.Message {
-	return &pubsub.Message{Data: []byte(text), Attributes: map[string]string{"t": tag}}
-}
-
-// pullTexts pulls exactly the given texts, and returns their ack IDs.
-func (c *client) pullTexts(texts ...string) (ackIDs []string) {
-	c.t.Helper()
-	var got []string
-	for _, m := range c.pull(subscription, len(texts)) {
-		got, ackIDs = append(got, string(m.GetMessage().GetData())), append(ackIDs, m.GetAckId())
-	}
-	if !slices.Equal(got, texts) {
-		c.t.Fatalf("pulled %q, want %q", got, texts)
-	}
-	return ackIDs
-}
-
 func (c *client) seekTo(t time.Time) {
 	c.t.Helper()
 	_, err := c.SubscriptionAdminClient.Seek(c.ctx, &pubsubpb.SeekRequest{Subscription: subscription, Target: &pubsubpb.SeekRequest_Time{Time: timestamppb.New(t)}})
 	must(c.t, err)
 }
-
-const onlyTagA = `SIDEPOST_MESSAGE_FILTER=attributes.t = "a"`
 
 func TestFilterAndAnUpdatedRetryPolicy(t *testing.T) {
 	t.Parallel()
@@ -62,7 +41,7 @@ func TestSeekReplaysRetainedAcks(t *testing.T) {
 	t.Parallel()
 	c := start(t, "SIDEPOST_RETAIN_ACKED_MESSAGES=true").client()
 	c.publish("a", "b", "c")
-	must(t, c.SubscriptionAdminClient.Acknowledge(c.ctx, &pubsubpb.AcknowledgeRequest{Subscription: subscription, AckIds: c.pullTexts("a", "b", "c")}))
+	c.ack(subscription, c.pullTexts("a", "b", "c")...)
 	c.wantEmpty(subscription)
 	c.seekTo(time.Now().Add(-time.Hour))
 	c.pullTexts("a", "b", "c")
@@ -75,6 +54,7 @@ func TestSeekAndDetachOnPush(t *testing.T) {
 	c := p.client()
 	c.publish("a")
 	app.await(1)
+	p.awaitStatus(subscription, backlogOf(0)) // or the ack could follow the seek
 	c.seekTo(time.Now().Add(-time.Hour))
 	app.await(2)
 	_, err := c.TopicAdminClient.DetachSubscription(c.ctx, &pubsubpb.DetachSubscriptionRequest{Subscription: subscription})
@@ -82,20 +62,6 @@ func TestSeekAndDetachOnPush(t *testing.T) {
 	c.publish("b")
 	p.stop()
 	app.wantExactly("a", "a")
-}
-
-// transformsFile is in the form that gcloud reads.
-func transformsFile(t *testing.T) string {
-	return "SIDEPOST_MESSAGE_TRANSFORMS_FILE=" + writeFile(t, "transforms.yaml", `
-- javascriptUdf:
-    functionName: shout
-    code: |
-      function shout(message) {
-        if (message.data === "drop") return null;
-        if (message.data === "throw") throw new Error("no good");
-        return {data: message.data.toUpperCase()};
-      }
-`)
 }
 
 func (c *client) wantTransformDeadLetter() {
@@ -117,12 +83,8 @@ func TestFilterAndTransformsOnPush(t *testing.T) {
 
 func TestFailingTransformBlocksItsKeyOnPull(t *testing.T) {
 	t.Parallel()
-	c := start(t, transformsFile(t), withDeadLetters, "SIDEPOST_ENABLE_MESSAGE_ORDERING=true").client()
-	var messages []*pubsub.Message
-	for _, text := range []string{"drop", "throw", "hi"} {
-		messages = append(messages, &pubsub.Message{Data: []byte(text), OrderingKey: "k"})
-	}
-	c.publishMessages(messages...)
+	c := start(t, transformsFile(t), withDeadLetters, inKeyOrder).client()
+	c.publishMessages(keyed("k", "drop", "throw", "hi")...)
 	c.wantEmpty(subscription)
 	c.pullTexts("HI")
 	c.wantTransformDeadLetter()

@@ -65,8 +65,7 @@ func TestOnlyGooglesAckCodesAck(t *testing.T) {
 func TestTokenVerifiesAtAnHTTPSEndpointAcrossRestarts(t *testing.T) {
 	t.Parallel()
 	const account = "pusher@example.com"
-	app := newEndpoint(t, accept)
-	app.StartTLS()
+	app := serveTLS(t, accept)
 	p := start(t, app.variable(), "SIDEPOST_PUSH_CA_FILE="+app.certificateFile(), "SIDEPOST_PUSH_AUTH_SERVICE_ACCOUNT="+account)
 	issuer := "http://" + p.Health
 	provider, err := oidc.NewProvider(t.Context(), issuer)

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,33 +16,6 @@ import (
 
 	"github.com/sidepost/sidepost/internal/natstest"
 )
-
-const inKeyOrder = "SIDEPOST_ENABLE_MESSAGE_ORDERING=true"
-
-func keyed(key string, texts ...string) []*pubsub.Message {
-	messages := make([]*pubsub.Message, len(texts))
-	for i, text := range texts {
-		messages[i] = &pubsub.Message{Data: []byte(text), OrderingKey: key}
-	}
-	return messages
-}
-
-func heldUntil(release <-chan struct{}) handler {
-	return func(p push) int {
-		select {
-		case <-release:
-		case <-p.Context().Done():
-		}
-		return http.StatusOK
-	}
-}
-
-func taking(d time.Duration) handler {
-	return func(p push) int {
-		p.hold(d)
-		return http.StatusOK
-	}
-}
 
 // startReplicas starts n sidecars, each of which pushes to a path that is its index.
 func startReplicas(app *endpoint, n int, env ...string) []*process {
@@ -60,20 +32,23 @@ func (p push) replica() int {
 	return index
 }
 
-func (p push) wantAttempt(t *testing.T, n int) {
-	t.Helper()
-	if p.DeliveryAttempt == nil || *p.DeliveryAttempt != n {
-		t.Errorf("want attempt %d, got %s", n, p.body)
-	}
-}
-
 // shares says how many pushes each replica has made.
 func (e *endpoint) shares() map[int]int {
 	shares := map[int]int{}
-	for _, p := range e.received() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, p := range e.pushes {
 		shares[p.replica()]++
 	}
 	return shares
+}
+
+// awaitShares waits until each of the first replicas has made at least n pushes.
+func (e *endpoint) awaitShares(replicas, n int) {
+	e.t.Helper()
+	for i := range replicas {
+		eventually(e.t, fmt.Sprint(n, " pushes from replica ", i), func() bool { return e.shares()[i] >= n })
+	}
 }
 
 // wantKeyOrder expects each key's texts to arrive, for the first time, in this order.
@@ -95,9 +70,12 @@ func (e *endpoint) wantKeyOrder(want map[string][]string) {
 	}
 }
 
+const loadKeys = 48
+
 // A load publishes to many ordering keys until it is stopped.
 type load struct {
 	stopped    atomic.Bool
+	rounds     atomic.Int64 // confirmed, over all keys
 	publishers sync.WaitGroup
 	mu         sync.Mutex
 	confirmed  map[string][]string // by key
@@ -105,7 +83,7 @@ type load struct {
 
 func startLoad(t *testing.T, through ...*client) *load {
 	l := &load{confirmed: map[string][]string{}}
-	for i, key := range numbered("key", 48) {
+	for i, key := range numbered("key", loadKeys) {
 		l.publishers.Go(func() { l.publish(through[i%len(through)], key) })
 	}
 	t.Cleanup(func() { l.stop() })
@@ -133,6 +111,7 @@ func (l *load) publish(c *client, key string) {
 		l.mu.Lock()
 		l.confirmed[key] = append(l.confirmed[key], texts...)
 		l.mu.Unlock()
+		l.rounds.Add(1)
 		time.Sleep(200 * time.Millisecond)
 	}
 }
@@ -156,27 +135,22 @@ func TestJetStreamLosesItsLeaderAndAReplicaUnderLoad(t *testing.T) {
 		}
 	}
 	l := startLoad(t, replicas[0].client(), replicas[1].client())
-	eventually(t, "every replica to deliver", func() bool {
-		shares := app.shares()
-		return min(shares[0], shares[1], shares[2]) >= 50
-	})
+	app.awaitShares(len(replicas), 50)
 
 	replicas[2].kill()
 	cluster.ShutdownStreamLeader(stream)
 	cluster.StreamLeader(stream)
-	time.Sleep(time.Second) // of load on the new leader
+	enough := l.rounds.Load() + 4*loadKeys
+	eventually(t, "load on the new leader", func() bool { return l.rounds.Load() >= enough })
 	app.wantKeyOrder(l.stop())
 }
 
 func TestJetStreamHandsOverCleanlyUnderLoad(t *testing.T) {
 	t.Parallel()
 	app := serve(t, taking(20*time.Millisecond))
-	replicas := startReplicas(app, 2, sourceOf(natstest.Start(t, 1)), inKeyOrder, fiveAttempts)
+	replicas := startReplicas(app, 2, sourceOf(natstest.Start(t, 1)), inKeyOrder, withDeadLetters)
 	l := startLoad(t, replicas[1].client())
-	eventually(t, "both replicas to deliver", func() bool {
-		shares := app.shares()
-		return min(shares[0], shares[1]) >= 50
-	})
+	app.awaitShares(len(replicas), 50)
 
 	replicas[0].stop()
 	app.wantKeyOrder(l.stop())
@@ -191,18 +165,13 @@ func TestJetStreamHandsOverCleanlyUnderLoad(t *testing.T) {
 
 func TestNothingOvertakesTheMessageOfAKilledReplica(t *testing.T) {
 	t.Parallel()
-	var killed atomic.Bool
-	app := serve(t, func(p push) int {
-		if !killed.Load() {
-			p.hold(patience)
-		}
-		return http.StatusOK
-	})
-	replicas := startReplicas(app, 2, sourceOf(natstest.Start(t, 1)), inKeyOrder)
+	killed := make(chan struct{})
+	app := serve(t, heldUntil(killed, accept))
+	replicas := startReplicas(app, 2, sourceOf(natstest.Start(t, 1)), inKeyOrder, "SIDEPOST_PUSH_TIMEOUT=10m")
 	replicas[0].client().publishMessages(keyed("k", "first", "second")...)
 	holder := app.await(1)[0].replica()
 	replicas[holder].kill()
-	killed.Store(true)
+	close(killed)
 	replicas[1-holder].client().publishMessages(keyed("k", "third")...)
 
 	app.awaitTexts("third")
@@ -243,13 +212,24 @@ func TestExistingStreamHasOneReplicaAndAStandby(t *testing.T) {
 	app.wantExactly(slices.Concat(before, after)...)
 }
 
+// startSlowReplicas gives n replicas an endpoint that answers nothing until each
+// has pushed, so that the first to start cannot take the whole backlog.
+func startSlowReplicas(t *testing.T, n int, env ...string) (*endpoint, []*process) {
+	t.Helper()
+	allAtWork := make(chan struct{})
+	app := serve(t, heldUntil(allAtWork, taking(50*time.Millisecond)))
+	replicas := startReplicas(app, n, append(env, "SIDEPOST_PUSH_MAX_CONCURRENCY=2")...)
+	app.awaitShares(n, 1)
+	close(allAtWork)
+	return app, replicas
+}
+
 func TestReplicasShareASlowPubSubBacklog(t *testing.T) {
 	t.Parallel()
 	upstream := start(t, "SIDEPOST_TOPIC=events")
 	texts := numbered("m", 400)
 	upstream.client().publish(texts...)
-	app := serve(t, taking(50*time.Millisecond))
-	startReplicas(app, 3, append(pullingFrom(upstream), "SIDEPOST_PUSH_MAX_CONCURRENCY=2")...)
+	app, _ := startSlowReplicas(t, 3, pullingFrom(upstream)...)
 	app.wantExactly(texts...)
 	if shares := app.shares(); min(shares[0], shares[1], shares[2]) < len(texts)/10 {
 		t.Errorf("the replicas pushed %v", shares)
@@ -258,14 +238,13 @@ func TestReplicasShareASlowPubSubBacklog(t *testing.T) {
 
 func TestRollingRestartOnPubSubNacksOnlyUnstartedMessages(t *testing.T) {
 	t.Parallel()
-	// The upstream counts each nack as an attempt, and would take a minute to notice a missing one.
-	upstream := start(t, fiveAttempts, "SIDEPOST_ACK_DEADLINE=60s")
+	// The upstream counts each nack as an attempt, and would take ten minutes to notice a missing one.
+	upstream := start(t, withDeadLetters, "SIDEPOST_ACK_DEADLINE=10m")
 	texts := numbered("m", 300)
 	upstream.client().publish(texts...)
-	app := serve(t, taking(50*time.Millisecond))
-	replicas := startReplicas(app, 2, append(pullingFrom(upstream), "SIDEPOST_PUSH_MAX_CONCURRENCY=2", "SIDEPOST_MIN_DURATION_PER_ACK_EXTENSION=60s")...)
-	for i, p := range replicas {
-		eventually(t, "the replica to be at work", func() bool { return app.shares()[i] >= 5 })
+	app, replicas := startSlowReplicas(t, 2, append(pullingFrom(upstream), "SIDEPOST_MIN_DURATION_PER_ACK_EXTENSION=10m")...)
+	app.awaitShares(len(replicas), 5)
+	for _, p := range replicas {
 		p.stop()
 		p.restart()
 	}

@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"bytes"
-	"encoding/json"
-	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -15,32 +12,6 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 )
-
-// rest makes a call such as "GET topics/events" with no Content-Type, and
-// expects a status and parts of the reply, which it returns as compact JSON.
-func (p *process) rest(call, body string, status int, parts ...string) string {
-	p.t.Helper()
-	method, path, _ := strings.Cut(call, " ")
-	request, err := http.NewRequestWithContext(p.t.Context(), method, "http://"+p.API+"/v1/projects/local/"+path, strings.NewReader(body))
-	must(p.t, err)
-	return wantReply(p.t, request, status, parts...)
-}
-
-func wantReply(t *testing.T, request *http.Request, status int, parts ...string) string {
-	t.Helper()
-	response, err := http.DefaultClient.Do(request)
-	must(t, err)
-	defer response.Body.Close()
-	raw, err := io.ReadAll(response.Body)
-	must(t, err)
-	var reply bytes.Buffer
-	must(t, json.Compact(&reply, raw))
-	if response.StatusCode != status {
-		t.Fatalf("%s %s: got %d, want %d: %s", request.Method, request.URL, response.StatusCode, status, &reply)
-	}
-	wantText(t, reply.String(), parts...)
-	return reply.String()
-}
 
 func startWithTopic(t *testing.T) *process {
 	t.Helper()
@@ -138,8 +109,7 @@ func TestRESTChecksAccess(t *testing.T) {
 	t.Parallel()
 	const token = "a-token-that-is-long-enough-for-the-api"
 	p := start(t, "SIDEPOST_API_TOKEN="+token)
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, "http://"+p.API+"/v1/"+topic, nil)
-	must(t, err)
+	request := newRequest(t, http.MethodPut, "http://"+p.API+"/v1/"+topic, "")
 	wantReply(t, request, 401, "UNAUTHENTICATED")
 	request.Header.Set("Authorization", "Bearer "+token)
 	wantReply(t, request, 200, topic)

@@ -11,11 +11,6 @@ import (
 	"github.com/sidepost/sidepost/message"
 )
 
-func (c *client) tryPublish(data string) error {
-	_, err := c.TopicAdminClient.Publish(c.ctx, &pubsubpb.PublishRequest{Topic: topic, Messages: []*pubsubpb.PubsubMessage{{Data: []byte(data)}}})
-	return err
-}
-
 func (c *client) schemas() *vkit.SchemaClient {
 	schemas, err := vkit.NewSchemaClient(c.ctx, option.WithGRPCConn(c.conn))
 	must(c.t, err)
@@ -24,7 +19,7 @@ func (c *client) schemas() *vkit.SchemaClient {
 
 func TestUnwrappedUnionIsRefusedWithTheWrappedForm(t *testing.T) {
 	t.Parallel()
-	c := start(t, "SIDEPOST_SCHEMA_FILE="+writeFile(t, "event.avsc", eventSchema)).client()
+	c := start(t, eventSchemaFile(t)).client()
 	wantStatus(t, c.tryPublish(`{"s":"x"}`), codes.InvalidArgument, `{"string":"x"}`)
 	c.wantEmpty(subscription)
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,7 +8,6 @@ import (
 	"syscall"
 	"testing"
 
-	"cloud.google.com/go/pubsub/v2"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/internal/storagetest"
@@ -55,8 +53,6 @@ func (b bucket) wantLines(want []string) {
 		b.t.Errorf("the files have %d lines, not the %d published: %.20q", len(got), len(want), got[:min(len(got), 10)])
 	}
 }
-
-const logIDs = "SIDEPOST_LOG_MESSAGE_IDS=true"
 
 // awaitWritten waits, given logIDs, until n messages are in a file.
 func (p *process) awaitWritten(n int) {
@@ -109,13 +105,9 @@ func TestFileClosesAtItsSizeWithoutAnotherMessage(t *testing.T) {
 func TestBusyKeyFillsAFileInOrder(t *testing.T) {
 	t.Parallel()
 	b := newBucket(t)
-	c := start(t, b.variables("SIDEPOST_ENABLE_MESSAGE_ORDERING=true", "SIDEPOST_CLOUD_STORAGE_MAX_MESSAGES=1500")...).client()
+	c := start(t, b.variables(inKeyOrder, "SIDEPOST_CLOUD_STORAGE_MAX_MESSAGES=1500")...).client()
 	texts := numbered("m", 1500)
-	var messages []*pubsub.Message
-	for _, text := range texts {
-		messages = append(messages, &pubsub.Message{Data: []byte(text), OrderingKey: "k"})
-	}
-	c.publishMessages(messages...)
+	c.publishMessages(keyed("k", texts...)...)
 	if files := b.awaitFiles(1); !slices.Equal(files[0], texts) {
 		t.Errorf("the file has %d lines, want all %d in order", len(files[0]), len(texts))
 	}
@@ -127,11 +119,7 @@ func TestMissingBucketSpendsNoAttempts(t *testing.T) {
 	c := start(t, b.variables(withDeadLetters, "SIDEPOST_MAX_OUTSTANDING_MESSAGES=1")...).client()
 	c.publish("waits")
 	awaitState := func(want pubsubpb.CloudStorageConfig_State) {
-		eventually(t, want.String(), func() bool {
-			s, err := c.SubscriptionAdminClient.GetSubscription(c.ctx, &pubsubpb.GetSubscriptionRequest{Subscription: subscription})
-			must(t, err)
-			return s.GetCloudStorageConfig().GetState() == want
-		})
+		eventually(t, want.String(), func() bool { return c.describe().GetCloudStorageConfig().GetState() == want })
 	}
 	awaitState(pubsubpb.CloudStorageConfig_NOT_FOUND)
 	b.CreateBucket(bucketName)
@@ -144,10 +132,7 @@ func TestMissingBucketSpendsNoAttempts(t *testing.T) {
 func TestSIGTERMFinishesARequestAndAnOpenFile(t *testing.T) {
 	t.Parallel()
 	b, release := newBucket(t), make(chan struct{})
-	app := serve(t, func(push) int {
-		<-release
-		return http.StatusOK
-	})
+	app := serve(t, heldUntil(release, accept))
 	p := start(t, logIDs, "STORAGE_EMULATOR_HOST="+b.Address(), "SIDEPOST_CONFIG="+writeFile(t, "sidepost.yaml", `subscriptions:
 - {name: app, topic: events, pushConfig: {pushEndpoint: "`+app.URL+`"}, delivery: {pushMaxConcurrency: 1}}
 - {name: files, topic: events, cloudStorageConfig: {bucket: `+bucketName+`}}`))

@@ -30,13 +30,25 @@ func tool(t *testing.T, program string, env ...string) func(args ...string) stri
 	}
 }
 
-func TestNodeClient(t *testing.T) {
-	t.Parallel()
+// nodeScript runs a script of testdata/node against a new sidecar. Its argument is the token issuer's URL.
+func nodeScript(t *testing.T, script string, env ...string) {
+	t.Helper()
 	if _, err := os.Stat("testdata/node/node_modules"); err != nil && os.Getenv("CI") != "true" {
 		t.Skip("run npm ci in e2e/testdata/node")
 	}
-	node := tool(t, "node", "PUBSUB_EMULATOR_HOST="+start(t).API, "METADATA_SERVER_DETECTION=none")
-	wantText(t, node("testdata/node/scenario.js"), "passed")
+	p := start(t, env...)
+	node := tool(t, "node", "PUBSUB_EMULATOR_HOST="+p.API, "METADATA_SERVER_DETECTION=none")
+	wantText(t, node("testdata/node/"+script, "http://"+p.Health), "passed")
+}
+
+func TestNodeClient(t *testing.T) {
+	t.Parallel()
+	nodeScript(t, "scenario.js")
+}
+
+func TestNodeFunctionReceivesACloudEventAndVerifiesItsToken(t *testing.T) {
+	t.Parallel()
+	nodeScript(t, "receiver.js", "SIDEPOST_PUSH_CLOUDEVENTS=true")
 }
 
 func TestGcloud(t *testing.T) {

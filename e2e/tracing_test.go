@@ -104,8 +104,7 @@ func TestExportLinksToThePublishersTrace(t *testing.T) {
 	m.Data = []byte(strings.Repeat("x", 2000)) // fills a file, which must then close at once
 	p.client().publishMessages(m)
 	p.awaitStatus(subscription, backlogOf(0))
-	_, metrics := ask(t, http.DefaultClient, http.MethodGet, "http://"+p.Health+"/metrics")
-	wantText(t, metrics, `sidepost_files_total{subscription="`+subscription+"\"} 1\n")
+	wantText(t, p.metrics(), `sidepost_files_total{subscription="`+subscription+"\"} 1\n")
 	p.stop()
 	if links := traces.firstSpan(t).Links; len(links) != 1 || fmt.Sprintf("%x", links[0].SpanId) != publisherSpan {
 		t.Errorf("the span links to %v", links)
