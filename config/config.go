@@ -10,6 +10,9 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/internal/netguard"
+	"github.com/sidepost/sidepost/internal/resource"
 )
 
 // Config is everything a process is told at start. An env tag gives a field's
@@ -52,7 +55,7 @@ type Config struct {
 
 	DrainTimeout  time.Duration `env:"DRAIN_TIMEOUT, default=8s"`
 	LogLevel      slog.Level    `env:"LOG_LEVEL, default=info" oneof:"debug info warn error"`
-	LogFormat     string        `env:"LOG_FORMAT" oneof:"text json"` // LogText, LogJSON, or empty to suit the output
+	LogFormat     string        `env:"LOG_FORMAT" oneof:"text json"` // empty to suit the output
 	LogMessageIDs bool          `env:"LOG_MESSAGE_IDS"`
 
 	// Delivery applies to subscriptions made through the API.
@@ -67,12 +70,10 @@ type Config struct {
 	Subscriptions []Subscription
 }
 
-// The values of OIDCSigner and LogFormat.
+// The values of OIDCSigner.
 const (
 	SignerLocal  = "local"
 	SignerGoogle = "google"
-	LogText      = "text"
-	LogJSON      = "json"
 )
 
 // Rules returns the rules that this process holds subscriptions to.
@@ -85,10 +86,7 @@ func (c *Config) Issuer(healthPort int) string {
 		return c.OIDCIssuer
 	}
 	host, _, _ := net.SplitHostPort(c.HealthAddress)
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "localhost"
-	}
-	return "http://" + net.JoinHostPort(host, strconv.Itoa(healthPort))
+	return "http://" + net.JoinHostPort(netguard.DialHost(host), strconv.Itoa(healthPort))
 }
 
 // SourceKind is a kind of broker.
@@ -122,6 +120,12 @@ type Subscription struct {
 // HasDestination reports whether s pushes or exports, rather than waits to be pulled.
 func HasDestination(s *pubsubpb.Subscription) bool {
 	return s.GetPushConfig().GetPushEndpoint() != "" || s.GetBigqueryConfig() != nil || s.GetCloudStorageConfig() != nil
+}
+
+// DeadLetterSubscription returns the name of the subscription that keeps what
+// reaches a dead-letter topic: it has the topic's project and ID.
+func DeadLetterSubscription(topic string) string {
+	return resource.Name(resource.Subscription, resource.Project(topic), resource.ID(topic))
 }
 
 // Delivery holds the settings that Google's push and export lack. Zero means

@@ -223,7 +223,7 @@ func (l *loader) addImplied() {
 		if resource.Check(resource.Topic, dead) != nil {
 			continue
 		}
-		keeper := resource.Name(resource.Subscription, resource.Project(dead), resource.ID(dead))
+		keeper := DeadLetterSubscription(dead)
 		if l.origins[keeper] == nil {
 			l.addSubscription(Subscription{Subscription: &pubsubpb.Subscription{Name: keeper, Topic: dead}, Delivery: c.Delivery}, from)
 			read[dead] = true

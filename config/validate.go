@@ -85,6 +85,14 @@ func CheckSchema(s *pubsubpb.Schema) error {
 	return v.err()
 }
 
+// CheckSnapshot checks a snapshot's name and labels.
+func CheckSnapshot(s *pubsubpb.Snapshot) error {
+	var v validator
+	v.name("name", resource.Snapshot, s.GetName())
+	v.labels(s.GetLabels())
+	return v.err()
+}
+
 // validator gathers the faults of one resource, each under its field's path.
 type validator struct {
 	Rules

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/netguard"
 	"github.com/sidepost/sidepost/internal/terminal"
 )
 
@@ -22,10 +23,7 @@ func dialAddress(variable, listening string) (string, error) {
 	if port == "0" {
 		return "", fmt.Errorf("%s has port 0; set it to the address that the running sidepost logged", variable)
 	}
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "localhost"
-	}
-	return net.JoinHostPort(host, port), nil
+	return net.JoinHostPort(netguard.DialHost(host), port), nil
 }
 
 // pinnedTLS trusts exactly the certificate that the settings give the server,

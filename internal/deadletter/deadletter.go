@@ -45,7 +45,7 @@ func Letter(m *message.Message, subscription string, attempts int, cause Cause) 
 	reason := strings.ToValidUTF8(cause.Reason, "\uFFFD")
 	reason = strings.ToValidUTF8(reason[:min(len(reason), message.MaxAttributeValueBytes)], "")
 
-	letter := Original(m)
+	letter := asPublished(m)
 	for _, a := range []message.Attribute{
 		{Key: reasonKey, Value: reason},
 		{Key: Subscription, Value: resource.ID(subscription)},
@@ -61,9 +61,9 @@ func Letter(m *message.Message, subscription string, attempts int, cause Cause) 
 	return letter
 }
 
-// Original returns what was published as m, without the attributes of an
+// asPublished returns what was published as m, without the attributes of an
 // earlier trip to a dead-letter topic.
-func Original(m *message.Message) message.Message {
+func asPublished(m *message.Message) message.Message {
 	original := message.Message{Data: m.Data, OrderingKey: m.OrderingKey}
 	for _, a := range m.Attributes {
 		switch a.Key {
@@ -85,7 +85,7 @@ func From(letter *message.Message, subscription string) bool {
 // Revive returns a letter's message with its first publish time. A letter does
 // not record the first ID, so it keeps its own.
 func Revive(letter *message.Message) message.Message {
-	m := Original(letter)
+	m := asPublished(letter)
 	m.ID, m.PublishTime = letter.ID, letter.PublishTime
 	text, _ := letter.Attributes.Get(PublishTime)
 	if published, err := time.Parse(time.RFC3339, text); err == nil {

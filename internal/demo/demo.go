@@ -93,7 +93,7 @@ func withSidecar(ctx context.Context, dir string, logs io.Writer, declarations [
 	if r.config, err = settings(dir, declarations); err != nil {
 		return err
 	}
-	if r.sidecar, err = sidecar.Start(ctx, r.config, logging.New(logs, slog.LevelError, config.LogText)); err != nil {
+	if r.sidecar, err = sidecar.Start(ctx, r.config, logging.New(logs, slog.LevelError, logging.Text)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.sidecar.Stop()) }()

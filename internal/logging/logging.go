@@ -7,15 +7,20 @@ import (
 	"log/slog"
 	"os"
 
-	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/terminal"
 )
 
-// New returns a log that writes to w. The format is config.LogText,
-// config.LogJSON, or empty for text on a terminal and JSON elsewhere.
+// The formats, as SIDEPOST_LOG_FORMAT spells them.
+const (
+	Text = "text"
+	JSON = "json"
+)
+
+// New returns a log that writes to w. The format is Text, JSON, or empty for
+// text on a terminal and JSON elsewhere.
 func New(w io.Writer, level slog.Level, format string) *slog.Logger {
 	safe := terminal.Writer{To: w} // slog lets some control characters through
-	if format == config.LogText || format == "" && isTerminal(w) {
+	if format == Text || format == "" && isTerminal(w) {
 		return slog.New(slog.NewTextHandler(safe, &slog.HandlerOptions{Level: level}))
 	}
 	return slog.New(slog.NewJSONHandler(safe, &slog.HandlerOptions{Level: level, ReplaceAttr: forCloudLogging}))

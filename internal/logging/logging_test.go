@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/sidepost/sidepost/config"
 )
 
 func TestJSONUsesCloudLoggingNames(t *testing.T) {
@@ -34,7 +32,7 @@ func TestJSONUsesCloudLoggingNames(t *testing.T) {
 
 func TestTextKeepsToItsLevel(t *testing.T) {
 	var out bytes.Buffer
-	log := New(&out, slog.LevelWarn, config.LogText)
+	log := New(&out, slog.LevelWarn, Text)
 	log.Info("quiet")
 	log.Warn("loud", "id", 7)
 	if got := out.String(); strings.Contains(got, "quiet") || !strings.HasSuffix(got, " level=WARN msg=loud id=7\n") {

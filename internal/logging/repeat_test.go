@@ -11,8 +11,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/sidepost/sidepost/config"
 )
 
 type line struct {
@@ -24,7 +22,7 @@ type line struct {
 func counted(t *testing.T, everyMessage bool, write func(*slog.Logger)) (lines []line) {
 	synctest.Test(t, func(t *testing.T) {
 		var out bytes.Buffer
-		log, stop := CountRepeats(New(&out, slog.LevelInfo, config.LogJSON), everyMessage)
+		log, stop := CountRepeats(New(&out, slog.LevelInfo, JSON), everyMessage)
 		write(log)
 		stop()
 		for text := range bytes.Lines(out.Bytes()) {
@@ -80,10 +78,10 @@ func TestEveryMessageIsLoggedOnRequest(t *testing.T) {
 
 func TestControlCharactersAreEscaped(t *testing.T) {
 	const controls = "\x1b\r\x7f\u009b\u202e"
-	for _, format := range []string{config.LogText, config.LogJSON} {
+	for _, format := range []string{Text, JSON} {
 		var out bytes.Buffer
 		New(&out, slog.LevelInfo, format).Warn(controls, "error", errors.New(controls), "id", "\x7f")
-		if strings.ContainsAny(out.String(), controls) || format == config.LogJSON && !json.Valid(out.Bytes()) {
+		if strings.ContainsAny(out.String(), controls) || format == JSON && !json.Valid(out.Bytes()) {
 			t.Errorf("%s: got %q", format, &out)
 		}
 	}

@@ -2,6 +2,7 @@
 package netguard
 
 import (
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,6 +15,15 @@ func IsLoopbackHost(host string) bool {
 		return addr.IsLoopback()
 	}
 	return strings.EqualFold(strings.TrimSuffix(host, "."), "localhost")
+}
+
+// DialHost returns the host at which this machine reaches a listener on host,
+// which may be a wildcard.
+func DialHost(host string) string {
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		return "localhost"
+	}
+	return host
 }
 
 // Google Cloud's and AWS's IPv6 metadata servers are not link-local.

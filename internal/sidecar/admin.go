@@ -2,28 +2,18 @@ package sidecar
 
 import (
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"net/http/pprof"
-	"strings"
-	"unicode/utf8"
 
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/console"
-	"github.com/sidepost/sidepost/internal/deadletter"
 	"github.com/sidepost/sidepost/internal/report"
 	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
-)
-
-const (
-	peekMessages = 20
-	peekBytes    = 2048
 )
 
 // adminHandler serves the console and the endpoints that package report lists.
@@ -87,58 +77,9 @@ func (s *Sidecar) named(r *http.Request) (name, dead string, err error) {
 			return settings.GetName(), dead, resource.Check(resource.Subscription, dead)
 		}
 		if topic := settings.GetDeadLetterPolicy().GetDeadLetterTopic(); topic != "" {
-			dead = resource.Name(resource.Subscription, resource.Project(topic), resource.ID(topic))
+			dead = config.DeadLetterSubscription(topic)
 		}
 		return settings.GetName(), dead, nil
 	}
 	return "", "", status.Errorf(codes.NotFound, "there is no subscription %.300q; \"sidepost status\" lists them", name)
-}
-
-func (s *Sidecar) peek(r *http.Request) ([]report.Message, error) {
-	name, dead, err := s.named(r)
-	if err != nil {
-		return nil, err
-	}
-	from, letters := name, r.FormValue("dead") != ""
-	if letters {
-		if from = dead; from == "" {
-			return nil, errors.New("the subscription has no dead-letter topic")
-		}
-	}
-	shown := []report.Message{}
-	err = s.backend.peek(from, func(m *message.Message) bool {
-		if !letters || deadletter.From(m, name) {
-			shown = append(shown, show(m))
-		}
-		return len(shown) < peekMessages
-	})
-	return shown, err
-}
-
-// show copies the start of a message.
-func show(whole *message.Message) report.Message {
-	m := *whole
-	m.Data = m.Data[:min(len(m.Data), peekBytes)]
-	m = m.Clone()
-	shown := report.Message{
-		ID: m.ID, PublishTime: m.PublishTime, Attributes: m.Attributes.Map(), OrderingKey: m.OrderingKey, Failures: m.Attempt - 1,
-		Size: len(whole.Data), Binary: !utf8.Valid(whole.Data), Truncated: len(whole.Data) > peekBytes,
-		Text: strings.ToValidUTF8(string(m.Data), ""),
-	}
-	if shown.Binary {
-		shown.Text = base64.StdEncoding.EncodeToString(m.Data)
-	}
-	return shown
-}
-
-func (s *Sidecar) publish(r *http.Request) (report.Published, error) {
-	var p report.Publish
-	if err := json.NewDecoder(r.Body).Decode(&p); err != nil {
-		return report.Published{}, err
-	}
-	response, err := s.backend.publish(r.Context(), &pubsubpb.PublishRequest{
-		Topic:    resource.Name(resource.Topic, s.cfg.Project, p.Topic),
-		Messages: []*pubsubpb.PubsubMessage{{Data: []byte(p.Text), Attributes: p.Attributes, OrderingKey: p.OrderingKey}},
-	})
-	return report.Published{ID: strings.Join(response.GetMessageIds(), "")}, err
 }

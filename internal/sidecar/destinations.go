@@ -3,7 +3,6 @@ package sidecar
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -54,7 +53,6 @@ func (d *destination) verify(ctx context.Context) error {
 type destinations struct {
 	cfg    *config.Config
 	signer auth.Signer
-	log    *slog.Logger
 }
 
 // newSigner returns who signs push tokens, and the same as an issuer if that is this process.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
@@ -44,7 +43,7 @@ func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscriptio
 	if err := errors.Join(topicErr, filterErr, err); err != nil {
 		return nil, err
 	}
-	d := &destinations{cfg: cfg, signer: signer, log: slog.New(slog.DiscardHandler)}
+	d := &destinations{cfg: cfg, signer: signer}
 	if p.dest, err = d.open(sub, fixedSchemas(topic, p.history)); err != nil {
 		return nil, err
 	}

@@ -22,7 +22,6 @@ type Sidecar struct {
 	api, health, admin *listener
 	issuer             *auth.Issuer // nil if Google signs
 	backend            backend
-	destinations       *destinations
 	supervisor         *supervisor
 	tracer             *tracing.Tracer // nil unless traces are asked for
 
@@ -58,11 +57,10 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if s.cfg.Source.Kind != config.Embedded && s.cfg.OIDCIssuer != "" && s.cfg.OIDCKeyFile == "" {
 		s.log.Warn("this replica signs push tokens with a key of its own; if replicas share SIDEPOST_OIDC_ISSUER, give them the same SIDEPOST_OIDC_KEY_FILE or their tokens will be refused")
 	}
-	s.destinations = &destinations{cfg: s.cfg, signer: signer, log: s.log}
 	if s.tracer, err = tracing.Start(ctx, s.log); err != nil {
 		return err
 	}
-	s.supervisor = newSupervisor(s.backend, s.destinations, s.tracer, s.cfg, s.log)
+	s.supervisor = newSupervisor(s.backend, &destinations{cfg: s.cfg, signer: signer}, s.tracer, s.cfg, s.log)
 	if err := s.supervisor.start(ctx); err != nil {
 		return err
 	}
@@ -81,7 +79,7 @@ func (s *Sidecar) HealthAddress() string { return s.health.address() }
 // AdminAddress is where the console and the commands' endpoints listen.
 func (s *Sidecar) AdminAddress() string { return s.admin.address() }
 
-// Done is closed when /quitquitquit asks the process to exit.
+// Done is closed when the process should exit: /quitquitquit has asked, or a listener has failed.
 func (s *Sidecar) Done() <-chan struct{} { return s.quit.Done() }
 
 // Stop drains and closes everything. Publishing goes on during the drain,

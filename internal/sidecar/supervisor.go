@@ -1,24 +1,19 @@
 package sidecar
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/filter"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/internal/tracing"
 	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/proxy"
@@ -71,16 +66,8 @@ func newSupervisor(b backend, d *destinations, tracer *tracing.Tracer, cfg *conf
 
 // start begins to deliver, unless a declared destination is unusable.
 func (s *supervisor) start(ctx context.Context) error {
-	var faults []error
-	for _, t := range s.backend.targets() {
-		if _, declared := withDelivery(s.cfg, t.Subscription.Subscription); declared {
-			if err := s.check(ctx, t.Subscription, t.schemas); err != nil && !mayPass(err) {
-				faults = append(faults, fmt.Errorf("subscription %s: %w", t.GetName(), err))
-			}
-		}
-	}
-	if len(faults) > 0 {
-		return errors.Join(faults...)
+	if err := s.admitDeclared(ctx); err != nil {
+		return err
 	}
 	s.reconcile()
 	s.tasks.Go(func() {
@@ -94,45 +81,6 @@ func (s *supervisor) start(ctx context.Context) error {
 		}
 	})
 	return nil
-}
-
-// check returns a *proxy.Outage if the fault is at the destination rather than in the settings.
-func (s *supervisor) check(ctx context.Context, sub config.Subscription, schemas schema.Topic) error {
-	dest, err := s.destinations.open(sub, schemas)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dest.verify(ctx), dest.close())
-}
-
-// mayPass reports whether a start goes on after a failed check. A missing
-// table or a denial is an outage, which clears by itself, and must not keep the
-// application or the other subscriptions down.
-func mayPass(err error) bool {
-	outage, ok := errors.AsType[*proxy.Outage](err)
-	return ok && outage.State != proxy.StateSchemaMismatch
-}
-
-var outageCodes = map[proxy.State]codes.Code{
-	proxy.StateNotFound:         codes.NotFound,
-	proxy.StatePermissionDenied: codes.PermissionDenied,
-	proxy.StateSchemaMismatch:   codes.InvalidArgument,
-}
-
-// Admit implements [api.Deliveries].
-func (s *supervisor) Admit(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
-	sub, _ := withDelivery(s.cfg, settings)
-	err := s.check(ctx, sub, s.backend.schemas(topic))
-	if err == nil {
-		return nil
-	}
-	code := codes.InvalidArgument
-	if outage, ok := errors.AsType[*proxy.Outage](err); ok {
-		code = outageCodes[outage.State]
-	} else if errors.Is(err, errBorrowedCredentials) {
-		code = codes.PermissionDenied
-	}
-	return status.Error(cmp.Or(code, codes.FailedPrecondition), err.Error())
 }
 
 // State implements [api.Deliveries].

@@ -1,7 +1,7 @@
 import { sum } from "./format.js";
 
 // How far back the charts reach, in milliseconds.
-export const span = 5 * 60_000;
+const span = 5 * 60_000;
 
 // The key of the totals, which no subscription can have as its name.
 export const all = "";
