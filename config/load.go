@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"slices"
 	"sync"
 
@@ -13,19 +12,18 @@ import (
 const defaultProject = "local"
 
 // Load reads the settings from environ, in the form of [os.Environ], and the
-// files it names. Its error is a [Faults]. It calls credentialsProject, which
+// files it names. Bad settings give a [Faults]. It calls credentialsProject, which
 // may be nil, only on source pubsub when a name needs a project and none is set.
 func Load(environ []string, credentialsProject func() (string, error)) (*Config, error) {
-	l := &loader{config: &Config{}, origins: map[string]origin{}}
-	l.fallbackProject = sync.OnceValue(func() string { return l.askCredentials(credentialsProject) })
-
-	var others map[string]string
-	l.values, others = readEnviron(environ, &l.faults)
-	var declared properties
-	if err := errors.Join(decode(l.values, l.config, l.report), decode(l.values, &declared, l.report)); err != nil {
-		return nil, Faults{{Setting: prefix + "*", Problem: err.Error()}}
+	l, err := loadProcess(environ)
+	if err != nil {
+		return nil, err
 	}
-	l.checkProcess(others)
+	l.fallbackProject = sync.OnceValue(func() string { return l.askCredentials(credentialsProject) })
+	var declared properties
+	if err := decode(l.values, &declared, l.report); err != nil {
+		return nil, err
+	}
 	if l.config.File != "" {
 		l.loadFile(l.config.File)
 	}
@@ -39,10 +37,30 @@ func Load(environ []string, credentialsProject func() (string, error)) (*Config,
 	if l.onJetStream() {
 		l.finishJetStream()
 	}
-	if err := l.faults.err(); err != nil {
+	return l.result()
+}
+
+// LoadProcess is [Load] without the declared resources, for a command that
+// only calls a running sidecar or its broker. It does not read the settings
+// file, which may have changed since the sidecar started. On source pubsub,
+// Project is empty unless a variable gives it.
+func LoadProcess(environ []string) (*Config, error) {
+	l, err := loadProcess(environ)
+	if err != nil {
 		return nil, err
 	}
-	return l.config, nil
+	return l.result()
+}
+
+func loadProcess(environ []string) (*loader, error) {
+	l := &loader{config: &Config{}, origins: map[string]origin{}}
+	var others map[string]string
+	l.values, others = readEnviron(environ, &l.faults)
+	if err := decode(l.values, l.config, l.report); err != nil {
+		return nil, err
+	}
+	l.checkProcess(others)
+	return l, nil
 }
 
 type loader struct {
@@ -55,6 +73,13 @@ type loader struct {
 
 // origin rewords a fault of a resource's field in terms of where the user set it.
 type origin func(Fault) Fault
+
+func (l *loader) result() (*Config, error) {
+	if err := l.faults.err(); err != nil {
+		return nil, err
+	}
+	return l.config, nil
+}
 
 func (l *loader) onPubSub() bool { return l.config.Source.Kind == PubSub }
 

@@ -189,6 +189,15 @@ func TestVariableFaults(t *testing.T) {
 	}
 }
 
+func TestLoadProcessNeedsNoResources(t *testing.T) {
+	c, err := LoadProcess(env("SOURCE=pubsub CONFIG=absent.yaml ADMIN_ADDRESS=127.0.0.1:7"))
+	if err != nil || c.AdminAddress != "127.0.0.1:7" || c.Project != "" {
+		t.Errorf("got %+v, %v", c, err)
+	}
+	_, err = LoadProcess(env("ADMIN_ADDRESS=7 API_TOKN=a"))
+	wantFaults(t, err, "ADMIN_ADDRESS=", "API_TOKN: unknown")
+}
+
 func TestKubernetesServiceVariablesAreIgnored(t *testing.T) {
 	c := mustLoad(t, "SERVICE_HOST=10.0.0.1 SERVICE_PORT=8085 SERVICE_PORT_GRPC=8085 PORT=tcp://10.0.0.1:8085 PORT_8085_TCP=tcp://10.0.0.1:8085 "+
 		"PORT_8085_TCP_PROTO=tcp PORT_8085_TCP_PORT=8085 PORT_8085_TCP_ADDR=10.0.0.1 API_SERVICE_HOST=10.0.0.2 API_PORT=tcp://10.0.0.2:80")

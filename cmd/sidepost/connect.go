@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 
 	"github.com/sidepost/sidepost/config"
@@ -75,7 +76,7 @@ func newListener(variable, listening string, secure *tls.Config) (*listener, err
 }
 
 func adminListener() (*listener, error) {
-	cfg, err := loadSettings()
+	cfg, err := config.LoadProcess(os.Environ())
 	if err != nil {
 		return nil, err
 	}

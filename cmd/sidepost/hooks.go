@@ -29,6 +29,7 @@ func (c waitCommand) Validate() error {
 	return nil
 }
 
+// Run loads all the settings, so that it fails at once on those that stop the start.
 func (c waitCommand) Run(ctx context.Context) error {
 	cfg, err := loadSettings()
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/terminal"
 	"github.com/sidepost/sidepost/message"
 )
@@ -22,7 +23,7 @@ type publishCommand struct {
 }
 
 func (publishCommand) Help() string {
-	return `Blank lines are skipped. Each message's ID is printed once it is stored. Run it with the sidecar's own settings: it publishes to SIDEPOST_API_ADDRESS, or to Pub/Sub itself with SIDEPOST_SOURCE=pubsub.
+	return `Blank lines are skipped. Each message's ID is printed once it is stored. Run it with the sidecar's own settings: it publishes to SIDEPOST_API_ADDRESS, or to Pub/Sub itself with SIDEPOST_SOURCE=pubsub. There it retries a passing fault for a minute, which can store a message twice.
 
 Example:
 
@@ -35,7 +36,7 @@ func (c publishCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cfg, err := loadSettings()
+	cfg, err := config.LoadProcess(os.Environ())
 	if err != nil {
 		return err
 	}

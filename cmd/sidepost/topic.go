@@ -16,12 +16,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/internal/sidecar"
 	"github.com/sidepost/sidepost/sources/pubsub"
 )
 
-// publishTimeout bounds one request, as it does in Google's clients.
+// publishTimeout bounds one request and its retries, as it does in Google's clients.
 const publishTimeout = time.Minute
 
 // A remoteTopic is a topic of the broker that the settings name.
@@ -31,16 +32,14 @@ type remoteTopic struct {
 	address  string
 	token    string
 	remedies map[codes.Code]string
+	// retries is off for a sidecar, where no answer means a wrong address or a stopped process.
+	retries bool
 }
 
 func dialTopic(ctx context.Context, cfg *config.Config, idOrName string) (*remoteTopic, error) {
-	project := cfg.Project
-	if project == "" { // only on source pubsub, which always has a subscription
-		project = resource.Project(cfg.Subscriptions[0].Name)
-	}
-	name := resource.Name(resource.Topic, project, idOrName)
-	if err := resource.Check(resource.Topic, name); err != nil {
-		return nil, fmt.Errorf("topic %q: %w", idOrName, err)
+	name, err := topicName(cfg.Project, idOrName)
+	if err != nil {
+		return nil, err
 	}
 	if cfg.Source.Kind == config.PubSub {
 		return dialUpstream(ctx, cfg, name)
@@ -48,12 +47,29 @@ func dialTopic(ctx context.Context, cfg *config.Config, idOrName string) (*remot
 	return dialSidecar(cfg, name)
 }
 
+// topicName returns a topic's full name. Only source pubsub can lack a project,
+// and an ID then belongs where the sidecar's subscription does.
+func topicName(project, idOrName string) (string, error) {
+	if project == "" && resource.ID(idOrName) == idOrName {
+		whole, err := loadSettings()
+		if err != nil {
+			return "", fmt.Errorf("topic %q has no project; give its full name, or set SIDEPOST_PROJECT", idOrName)
+		}
+		project = whole.Project
+	}
+	name := resource.Name(resource.Topic, project, idOrName)
+	if err := resource.Check(resource.Topic, name); err != nil {
+		return "", fmt.Errorf("topic %q: %w", idOrName, err)
+	}
+	return name, nil
+}
+
 func dialUpstream(ctx context.Context, cfg *config.Config, name string) (*remoteTopic, error) {
 	conn, err := sidecar.DialPubSub(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
-	return &remoteTopic{name: name, conn: conn, address: cmp.Or(cfg.PubSubEmulatorHost, "Google Pub/Sub"), remedies: map[codes.Code]string{
+	return &remoteTopic{name: name, conn: conn, address: cmp.Or(cfg.PubSubEmulatorHost, "Google Pub/Sub"), retries: true, remedies: map[codes.Code]string{
 		codes.Unavailable:      "check the network and PUBSUB_EMULATOR_HOST",
 		codes.NotFound:         "create the topic, or correct its name and project",
 		codes.PermissionDenied: "grant roles/pubsub.publisher on the topic",
@@ -91,7 +107,17 @@ func (t *remoteTopic) publish(ctx context.Context, request *pubsubpb.PublishRequ
 	if t.token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+t.token)
 	}
-	response, err := pubsubpb.NewPublisherClient(t.conn).Publish(ctx, request)
+	var response *pubsubpb.PublishResponse
+	call := func() (err error) {
+		response, err = pubsubpb.NewPublisherClient(t.conn).Publish(ctx, request)
+		return err
+	}
+	var err error
+	if t.retries {
+		err = backoff.RetryCall(ctx, call)
+	} else {
+		err = call()
+	}
 	if err != nil {
 		answer := status.Convert(err)
 		text := fmt.Sprintf("publish to %s at %s: %s: %.500s", t.name, t.address, answer.Code(), answer.Message())
