@@ -1,11 +1,12 @@
 package sidecar
 
 import (
-	"cmp"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/pprof"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -64,22 +65,42 @@ func refuse(w http.ResponseWriter, err error) {
 	http.Error(w, status.Convert(err).Message(), code)
 }
 
-// named returns the subscription that a request names by ID or in full, and
-// the one that holds its dead letters, if that is known.
+// named returns the subscription that a request names, and the one that holds
+// its dead letters, if that is known.
 func (s *Sidecar) named(r *http.Request) (name, dead string, err error) {
-	name = r.FormValue("subscription")
-	for _, settings := range s.backend.subscriptions() {
-		if full := settings.GetName(); name != full && resource.Name(resource.Subscription, cmp.Or(s.cfg.Project, resource.Project(full)), name) != full {
-			continue
-		}
-		if from := r.FormValue("from"); from != "" {
-			dead = resource.Name(resource.Subscription, resource.Project(settings.GetName()), from)
-			return settings.GetName(), dead, resource.Check(resource.Subscription, dead)
-		}
-		if topic := settings.GetDeadLetterPolicy().GetDeadLetterTopic(); topic != "" {
-			dead = config.DeadLetterSubscription(topic)
-		}
-		return settings.GetName(), dead, nil
+	settings, err := s.findSubscription(r.FormValue("subscription"))
+	if err != nil {
+		return "", "", err
 	}
-	return "", "", status.Errorf(codes.NotFound, "there is no subscription %.300q; \"sidepost status\" lists them", name)
+	name = settings.GetName()
+	if from := r.FormValue("from"); from != "" {
+		dead = resource.Name(resource.Subscription, resource.Project(name), from)
+		return name, dead, resource.Check(resource.Subscription, dead)
+	}
+	if topic := settings.GetDeadLetterPolicy().GetDeadLetterTopic(); topic != "" {
+		dead = config.DeadLetterSubscription(topic)
+	}
+	return name, dead, nil
+}
+
+// findSubscription looks for an ID in the process's project and then in the
+// others, since the status shows IDs alone whichever project they share.
+func (s *Sidecar) findSubscription(idOrName string) (*pubsubpb.Subscription, error) {
+	var elsewhere []*pubsubpb.Subscription
+	for _, settings := range s.backend.subscriptions() {
+		if settings.GetName() == resource.Name(resource.Subscription, s.cfg.Project, idOrName) {
+			return settings, nil
+		}
+		if resource.ID(settings.GetName()) == idOrName {
+			elsewhere = append(elsewhere, settings)
+		}
+	}
+	switch len(elsewhere) {
+	case 0:
+		return nil, status.Errorf(codes.NotFound, "there is no subscription %.300q; \"sidepost status\" lists them", idOrName)
+	case 1:
+		return elsewhere[0], nil
+	default:
+		return nil, fmt.Errorf("several projects have a subscription %q; give its full name", idOrName)
+	}
 }
