@@ -15,6 +15,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -40,13 +42,13 @@ type Options struct {
 
 // A Broker serves one data folder, which it locks.
 type Broker struct {
-	dir  string
+	folder
 	opts Options
 	db   *bbolt.DB
 
 	writing     sync.Mutex
 	logs        map[uint64]*topic // by ID, deleted topics too; under writing alone
-	lastID      uint64
+	lastID      lastID
 	closing     bool
 	checkpoints atomic.Uint64 // begun
 	saved       uint64        // the last that succeeded
@@ -58,9 +60,10 @@ type Broker struct {
 	schemas       map[string]storedSchema
 	policies      map[uint64]*iampb.Policy // by the ID of their resource
 
-	bytes   atomic.Int64 // in all logs
-	dirty   wake.Signal
-	changes wake.Signal
+	bytes    atomic.Int64 // in all logs
+	diskFull atomic.Bool  // the reserve is spent, and what room is left is not for publishes
+	dirty    wake.Signal
+	changes  wake.Signal
 
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
@@ -76,7 +79,7 @@ func Open(dir string, opts Options) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{
-		dir: dir, opts: opts, db: db,
+		folder: folder{dir}, opts: opts, db: db,
 		logs:          map[uint64]*topic{},
 		topics:        map[string]*topic{},
 		subscriptions: map[string]*Subscription{},
@@ -90,7 +93,7 @@ func Open(dir string, opts Options) (*Broker, error) {
 		return nil, errors.Join(err, b.closeFiles())
 	}
 	// The reserve comes before any publish, since a small volume can fill at once.
-	_ = b.reserved().Release() // one that a crash left may be incomplete, but is better than none
+	_ = b.reserved().Release() // one that a crash left may be incomplete; if it stays, it is better than none
 	_ = b.keepReserve()        // maintain tries again, and reports a failure
 	var ctx context.Context
 	ctx, b.stop = context.WithCancel(context.Background())
@@ -127,6 +130,14 @@ var ErrClosed = status.Error(codes.Unavailable, "the broker is shutting down")
 // Changes signals its one reader after a subscription or topic was created,
 // updated, sought or deleted. Signals that are not read in time merge.
 func (b *Broker) Changes() <-chan struct{} { return b.changes }
+
+// byName describes resources in the order of their names.
+func byName[R, D any](resources map[string]R, describe func(R) D) (all []D) {
+	for _, name := range slices.Sorted(maps.Keys(resources)) {
+		all = append(all, describe(resources[name]))
+	}
+	return all
+}
 
 func notFound(kind, name string) error {
 	return status.Errorf(codes.NotFound, "%s %s does not exist", kind, name)

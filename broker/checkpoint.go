@@ -11,7 +11,6 @@ import (
 const (
 	// checkpointDelay is about how much progress a crash can undo.
 	checkpointDelay = 100 * time.Millisecond
-	sweepInterval   = 10 * time.Second
 	// A subscription's failures are stored as one value, of about 20 bytes each.
 	// It waits one more checkpointDelay for each failuresPerDelay that it holds,
 	// which keeps its writes under 1 MB/s.
@@ -102,9 +101,9 @@ func (b *Broker) checkpoint(changes []write) error {
 		})
 	}
 	if writes = append(writes, changes...); len(writes) > 0 {
-		err := b.store(writes)
+		err := store(b.db, writes)
 		if b.spendReserve(err) {
-			err = b.store(writes)
+			err = store(b.db, writes)
 		}
 		if err != nil {
 			return b.notSaved(err)

@@ -51,8 +51,8 @@ func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, t Ti
 		room    Room
 	)
 	keep := func(r seglog.Record, t Ticket, attempt int) int {
-		const idBytes = 20
-		size := len(r.Body) + idBytes
+		const idDigits = 20
+		size := len(r.Body) + idDigits
 		if expect == 0 {
 			expect = c.s.expect(room, r)
 		}
@@ -77,11 +77,6 @@ func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, t Ti
 		}
 		return pass{room: room, holder: c.holder, perKey: c.perKey, take: keep}, nil
 	})
-}
-
-// expect guesses how many messages a pass will lease, from its room and its first.
-func (s *Subscription) expect(room Room, first seglog.Record) int {
-	return min(room.Messages, room.Bytes/len(first.Body)+1, int(s.backlog.horizon-first.Seq))
 }
 
 // Ack settles messages as delivered. Bytes is their total size.
@@ -117,12 +112,6 @@ func (c *Consumer) settle(tickets []Ticket, bytes int, apply func(Ticket)) {
 		apply(t)
 	}
 	s.settled()
-}
-
-// settled follows any change to the backlog.
-func (s *Subscription) settled() {
-	s.wake.all()
-	s.broker.dirty.Send()
 }
 
 // Valid reports whether a ticket still holds: a seek or retention can end it.

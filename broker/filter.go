@@ -10,8 +10,8 @@ import (
 	"github.com/sidepost/sidepost/message"
 )
 
-// passes decodes r into m, and acks it if it does not match the filter.
-func (p *pass) passes(r seglog.Record, m *message.Message) bool {
+// applyFilter decodes r into m, and reports whether it matches. If not, it is acked.
+func (p *pass) applyFilter(r seglog.Record, m *message.Message) bool {
 	if p.err = p.decoder.Decode(r.Body, m); p.err != nil {
 		return false
 	}
@@ -63,7 +63,7 @@ func (s *Subscription) sieve() bool {
 	var m message.Message
 	for seq := p.next(max(p.sieved, p.cursor)); seq < p.horizon && p.open(); seq = p.next(seq + 1) {
 		if r, ok := p.read(seq, math.MaxInt32); ok {
-			p.passes(r, &m)
+			p.applyFilter(r, &m)
 		}
 		if p.err == nil { // else a lease reports it
 			p.sieved = seq + 1

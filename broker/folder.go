@@ -22,6 +22,7 @@ import (
 //	state.db        resources and progress (store.go); its lock is the folder's
 //	topics/<id>/    one topic's log (package seglog)
 //	reserve         while the broker runs, space to give up when the disk is full
+//	damaged/        the originals of what Repair has changed; nothing reads it
 const (
 	formatFile    = "FORMAT"
 	formatText    = "sidepost data format %d"
@@ -29,7 +30,29 @@ const (
 	stateFile     = "state.db"
 	topicsFolder  = "topics"
 	reserveFile   = "reserve"
+	damagedFolder = "damaged"
 )
+
+// A folder names the files of a data folder.
+type folder struct{ dir string }
+
+func (f folder) statePath() string { return filepath.Join(f.dir, stateFile) }
+func (f folder) topicsDir() string { return filepath.Join(f.dir, topicsFolder) }
+
+func (f folder) logDir(id uint64) string {
+	return filepath.Join(f.topicsDir(), strconv.FormatUint(id, 10))
+}
+
+// logIDs returns the topics that have a log.
+func (f folder) logIDs() (ids []uint64, err error) {
+	entries, err := os.ReadDir(f.topicsDir())
+	for _, e := range entries {
+		if id, err := strconv.ParseUint(e.Name(), 10, 64); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
+}
 
 // lockWait covers a predecessor that was killed and is still being torn down.
 const lockWait = 500 * time.Millisecond
@@ -63,7 +86,7 @@ func openFolder(dir string) (*bbolt.DB, error) {
 		return nil, fmt.Errorf("open the data folder: %w", err)
 	}
 	if len(text) == 0 {
-		if err := cmp.Or(reserve(db), writeMarker(dir)); err != nil {
+		if err := cmp.Or(reservePages(db), writeMarker(dir)); err != nil {
 			return nil, errors.Join(unusable(err), db.Close())
 		}
 	}
@@ -83,11 +106,11 @@ func checkFormat(marker, text string) error {
 	return nil
 }
 
-// reserve writes pages and frees them, for later checkpoints to reuse. Segments
+// reservePages writes pages and frees them, for later checkpoints to reuse. Segments
 // are deleted only after a checkpoint, so one must fit on a disk that is full.
-func reserve(db *bbolt.DB) error {
+func reservePages(db *bbolt.DB) error {
 	const reservedBytes = 1 << 20
-	name := []byte("reserve")
+	name := []byte(reserveBucket)
 	err := db.Update(func(tx *bbolt.Tx) error {
 		bucket, err := tx.CreateBucketIfNotExists(name)
 		if err != nil {
@@ -116,67 +139,4 @@ func writeMarker(dir string) error {
 		return err
 	}
 	return nil
-}
-
-func (b *Broker) logDir(id uint64) string {
-	return filepath.Join(b.dir, topicsFolder, strconv.FormatUint(id, 10))
-}
-
-// checkNoStrayLogs refuses a folder whose state is older than its logs. A new
-// topic would otherwise take over, and empty, another's log.
-func (b *Broker) checkNoStrayLogs() error {
-	entries, err := os.ReadDir(filepath.Join(b.dir, topicsFolder))
-	if err != nil {
-		return err
-	}
-	for _, e := range entries {
-		if id, err := strconv.ParseUint(e.Name(), 10, 64); err == nil && b.logs[id] == nil {
-			return fmt.Errorf("%s belongs to no topic in %s, which is lost or older than the logs; restore the whole folder from one backup, or run `sidepost repair` to keep the logs",
-				b.logDir(id), filepath.Join(b.dir, stateFile))
-		}
-	}
-	return nil
-}
-
-func (b *Broker) removeLog(id uint64) error {
-	if err := b.opts.FS.Remove(b.logDir(id)); err != nil {
-		return err
-	}
-	return b.opts.FS.SyncDir(filepath.Join(b.dir, topicsFolder))
-}
-
-func (b *Broker) reserved() disk.Reserve {
-	return disk.Reserve{FS: b.opts.FS, Path: filepath.Join(b.dir, reserveFile)}
-}
-
-// keepReserve takes the reserve if it is not held, and refuses publishes for as
-// long as there is no room for it. Two segments hold the dead letters of one,
-// which can then be deleted to make room for more.
-func (b *Broker) keepReserve() error {
-	err := b.reserved().Keep(2*b.opts.SegmentBytes, b.Bytes())
-	b.setDiskFull(disk.IsFull(err))
-	if disk.IsFull(err) {
-		b.dirty.Send() // nothing else tells when space returns
-		return nil
-	}
-	return err
-}
-
-// spendReserve gives up the reserve if err says that the disk is full, and
-// reports whether the write that failed is worth another try.
-func (b *Broker) spendReserve(err error) bool {
-	if !disk.IsFull(err) {
-		return false
-	}
-	b.setDiskFull(true)
-	defer b.dirty.Send()
-	return b.reserved().Release() == nil
-}
-
-func (b *Broker) setDiskFull(full bool) {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	for _, t := range b.topics {
-		t.diskFull.Store(full)
-	}
 }

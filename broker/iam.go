@@ -3,7 +3,6 @@ package broker
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 
 	"cloud.google.com/go/iam/apiv1/iampb"
 	"google.golang.org/grpc/codes"
@@ -37,7 +36,7 @@ func (b *Broker) UpdatePolicy(name string, etag []byte, edit func(*iampb.Policy)
 	if err := edit(policy); err != nil {
 		return nil, err
 	}
-	policy.Etag = binary.BigEndian.AppendUint64(nil, b.newID())
+	policy.Etag = binary.BigEndian.AppendUint64(nil, b.lastID.next())
 	return policy, b.change(func() { b.policies[id] = proto.CloneOf(policy) }, write{policiesBucket, id, resourceField(policy)})
 }
 
@@ -61,7 +60,7 @@ func (b *Broker) policy(name string) (id uint64, policy *iampb.Policy, err error
 }
 
 func (b *Broker) loadPolicy(id uint64, value []byte) error {
-	f, err := readFields(value)
 	b.policies[id] = &iampb.Policy{}
-	return errors.Join(err, proto.Unmarshal(f[1].bytes, b.policies[id]))
+	_, err := readResource(value, b.policies[id])
+	return err
 }

@@ -1,288 +1,141 @@
 package broker
 
 import (
-	"context"
-	"errors"
-	"math"
-	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/sidepost/sidepost/broker/seglog"
-	"github.com/sidepost/sidepost/internal/filter"
-	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/internal/deadletter"
 )
 
-// passBytes bounds how much of the log is read under one hold of a
-// subscription's lock. A record counts for at least recordCost.
 const (
-	passBytes  = 4 << 20
-	recordCost = 512
+	// expiryPrecision bounds how often all leases are searched for expired ones.
+	expiryPrecision = 100 * time.Millisecond
+	// maxWinners bounds the redelivered messages whose winning ack is remembered.
+	maxWinners = 50_000
 )
 
-// Room is an amount of messages.
-type Room struct{ Messages, Bytes int }
+// pulls is the messages that are out with pull clients.
+type pulls struct {
+	leases map[uint64]lease // by sequence number
+	// Deliveries are numbered from the time, so an ID from before a restart is never current.
+	lastDelivery uint64
+	voidThrough  uint64 // deliveries up to here were before the last seek
+	// winners tells a repeated exactly-once ack from the late ack of an earlier delivery.
+	winners map[uint64]uint64
 
-// Unlimited is the room of a reader without flow control.
-var Unlimited = Room{math.MaxInt, math.MaxInt}
+	timer  *time.Timer
+	wakeAt time.Time
 
-// flow is one reader's flow control.
-type flow struct{ limit, held Room }
-
-// room is what may be leased now, up to most.
-func (f *flow) room(most Room) Room {
-	return Room{min(f.limit.Messages-f.held.Messages, most.Messages), min(f.limit.Bytes-f.held.Bytes, most.Bytes)}
+	letters []letter // waiting to be forwarded
+	mailing bool
+	stats   Stats
 }
 
-func (f *flow) add(messages, bytes int) {
-	f.held.Messages += messages
-	f.held.Bytes += bytes
+type lease struct {
+	ticket   Ticket
+	delivery uint64
+	expires  time.Time
+	stream   *Stream // whose flow control it counts against; nil once settled
+	size     int
+	acked    bool // but an earlier message of its key is not
 }
 
-// A pass is one attempt to lease messages, under the subscription's lock.
-type pass struct {
-	room   Room
-	holder uint64 // a key that is out goes on only to the same holder
-	perKey int
-	// take is given each leased record, valid only during the call, with its
-	// attempt. It returns the size to count.
-	take func(r seglog.Record, t Ticket, attempt int) (size int)
-
-	*backlog
-	filter  *filter.Filter
-	reader  *seglog.Reader
-	decoder message.Decoder
-	now     time.Time
-	cutoff  time.Time // of retention
-	budget  int
-	taken   int
-	err     error
+func newPulls() pulls {
+	return pulls{leases: map[uint64]lease{}, winners: map[uint64]uint64{}, lastDelivery: uint64(time.Now().UnixNano())}
 }
 
-// await runs passes until one leases something. Each is set up by plan, under
-// the lock. If ctx has already ended, there is still one.
-func (s *Subscription) await(ctx context.Context, plan func() (pass, error)) error {
-	for {
-		changed := s.wake.next()
-		p, due, err := s.runPass(plan)
-		if p.taken > 0 || err != nil {
-			return err
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if p.budget <= 0 {
-			continue
-		}
-		var delayOver <-chan time.Time
-		if !due.IsZero() {
-			delayOver = time.After(time.Until(due))
-		}
-		select {
-		case <-changed:
-		case <-delayOver:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+func (p *pulls) stopTimer() {
+	if p.timer != nil {
+		p.timer.Stop()
 	}
 }
 
-// runPass takes the lock, and also returns when the next delay ends.
-func (s *Subscription) runPass(plan func() (pass, error)) (p pass, due time.Time, err error) {
+// free gives a lease's room back to its stream.
+func (l *lease) free() {
+	if l.stream != nil {
+		l.stream.flow.add(-1, -l.size)
+		l.stream = nil
+	}
+}
+
+func (p *pulls) drop(seq uint64) {
+	l := p.leases[seq]
+	l.free()
+	delete(p.leases, seq)
+}
+
+// won notes which delivery acked a message. Zero says that none did.
+func (p *pulls) won(seq, delivery uint64) {
+	if len(p.winners) >= maxWinners {
+		clear(p.winners)
+	}
+	p.winners[seq] = delivery
+}
+
+// grant puts a message on lease to a stream.
+func (s *Subscription) grant(st *Stream, r seglog.Record, t Ticket, expires time.Time) ackID {
+	p := &s.pulls
+	p.lastDelivery++
+	p.leases[r.Seq] = lease{ticket: t, delivery: p.lastDelivery, expires: expires, stream: st, size: len(r.Body)}
+	st.flow.add(1, len(r.Body))
+	s.expireBy(expires)
+	return ackID{s.id, r.Seq, p.lastDelivery}
+}
+
+// takeBack ends a message's lease, and those of the later messages of its key.
+func (s *Subscription) takeBack(seq uint64) {
+	l, leased := s.pulls.leases[seq]
+	if !leased {
+		return
+	}
+	s.pulls.drop(seq)
+	if k := s.backlog.keyOf(l.ticket); k != nil {
+		for index, later := range k.leased() {
+			if index > l.ticket.Index {
+				s.pulls.drop(later)
+			}
+		}
+	}
+	s.backlog.release(l.ticket)
+}
+
+// expireBy makes sure that expire runs by t.
+func (s *Subscription) expireBy(t time.Time) {
+	p := &s.pulls
+	if !p.wakeAt.IsZero() && !t.Before(p.wakeAt) {
+		return
+	}
+	if p.wakeAt = t; p.timer == nil {
+		p.timer = time.AfterFunc(time.Until(t), s.expire)
+	} else {
+		p.timer.Reset(time.Until(t))
+	}
+}
+
+// expire takes the lock, and nacks the leases that have run out.
+func (s *Subscription) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.usable(); err != nil {
-		return p, due, err
-	}
-	if p, err = plan(); err != nil {
-		return p, due, err
-	}
-	b := &s.backlog
-	p.filter, p.backlog, p.budget, p.now = s.filter, b, passBytes, time.Now()
-	if !p.open() {
-		return p, due, nil
-	}
-	p.cutoff, p.reader = p.now.Add(-s.retention()), s.topic.log.Reader()
-	defer p.reader.Close()
-	before := b.edits
-	b.reach(s.topic.log.End())
-	b.resume(p.now)
-
-	// Taking turns keeps a message that fails again and again from starving the rest.
-	if b.freshFirst {
-		p.takeUnread()
-	}
-	p.takeReturned()
-	p.takeKeys()
-	p.takeUnread()
-	if p.taken > 0 {
-		b.freshFirst = !b.freshFirst
-	}
-
-	if b.edits != before {
-		s.broker.dirty.Send()
-	}
-	if p.taken == 0 && p.err != nil { // else the next pass meets it again
-		err = readError(p.err)
-	}
-	return p, b.nextDue(), err
-}
-
-func readError(err error) error {
-	if errors.Is(err, seglog.ErrClosed) {
-		return ErrClosed
-	}
-	if _, damaged := errors.AsType[*seglog.Damage](err); damaged {
-		return status.Error(codes.DataLoss, err.Error())
-	}
-	return status.Errorf(codes.Unavailable, "read the log: %v", err)
-}
-
-func (p *pass) open() bool {
-	return p.room.Messages > 0 && p.room.Bytes > 0 && p.budget > 0 && p.err == nil
-}
-
-// read returns a record that is fit to deliver. Otherwise it has dropped the
-// message or set p.err.
-func (p *pass) read(seq uint64, ahead int) (r seglog.Record, ok bool) {
-	if r, p.err = p.reader.Read(seq, ahead); p.err != nil {
-		return r, false
-	}
-	p.budget -= max(len(r.Body), recordCost)
-	if len(r.Body) == 0 || r.Time.Before(p.cutoff) {
-		if p.remove(seq); len(r.Body) > 0 {
-			p.expired++
-		}
-		return r, false
-	}
-	return r, true
-}
-
-// postponed reports whether a failed message must wait longer, and if so delays it.
-func (p *pass) postponed(seq uint64, k *keyQueue) bool {
-	f, failed := p.failures[seq]
-	if !failed || f.dueMilli <= p.now.UnixMilli() {
-		return false
-	}
-	p.delayed.Push(time.UnixMilli(f.dueMilli), delay{seq, k})
-	if k != nil {
-		k.holds++
-	}
-	return true
-}
-
-func (p *pass) give(r seglog.Record, k *keyQueue) {
-	t := Ticket{Epoch: p.epoch, Index: r.Seq, Count: 1}
-	if k != nil {
-		if k.out == 0 { // new indexes, so that no old ticket fits
-			k.index, k.holder = p.nextSerial()<<32, p.holder
-		}
-		t.Key, t.Index = k.name, k.lease()
-	}
-	p.room.Bytes -= p.take(r, t, p.failures[r.Seq].count+1)
-	p.room.Messages--
-	p.taken++
-}
-
-func (p *pass) takeReturned() {
-	for p.open() && !p.again.IsEmpty() {
-		seq := p.again.Minimum()
-		if p.set.Contains(seq) && !p.postponed(seq, nil) {
-			ahead := 0
-			if p.again.Contains(seq + 1) {
-				ahead = p.room.Messages
-			}
-			if r, ok := p.read(seq, ahead); ok {
-				p.give(r, nil)
-			} else if p.err != nil {
-				return
-			}
-		}
-		p.again.Remove(seq)
-	}
-}
-
-func (p *pass) mayLease(k *keyQueue) bool {
-	return k.holds == 0 && k.hasWaiting() && (k.out == 0 || (k.holder == p.holder && k.out < p.perKey))
-}
-
-func (p *pass) takeKeys() {
-	for p.open() && len(p.readyKeys) > 0 {
-		k := p.readyKeys[0]
-		p.readyKeys[0], p.readyKeys, k.listed = nil, p.readyKeys[1:], false
-		for p.open() && p.mayLease(k) {
-			p.takeNext(k)
-		}
-		// A key that cannot go on is listed again by whatever frees it.
-		if p.mayLease(k) || !k.hasWaiting() {
-			p.review(k)
-		}
-	}
-}
-
-func (p *pass) takeNext(k *keyQueue) {
-	seq := k.nextWaiting()
-	if p.set.Contains(seq) {
-		if p.postponed(seq, k) {
-			return
-		}
-		ahead := 0
-		if seq == k.lastOut+1 { // the key has the log to itself here
-			ahead = min(p.room.Messages, p.perKey-k.out) - 1
-		}
-		if r, ok := p.read(seq, ahead); ok {
-			p.give(r, k)
-			return
-		} else if p.err != nil {
-			return
-		}
-	}
-	if k.lease(); k.out == 1 { // it was dropped, so pass over it
-		k.pop()
-	}
-}
-
-func (p *pass) takeUnread() {
-	for skipped := 0; p.open(); {
-		seq := p.next(p.cursor)
-		if seq >= p.horizon {
-			return
-		}
-		// The more it has had to pass over, the further it is likely to read.
-		taken := p.taken
-		if r, ok := p.read(seq, min(p.room.Messages, math.MaxInt32)-1+skipped); ok {
-			p.sort(r)
-		}
-		if p.err != nil {
-			return
-		}
-		if p.cursor = seq + 1; p.taken == taken {
-			skipped++
-		}
-	}
-}
-
-// sort leases a message that is read for the first time, or files it to wait.
-func (p *pass) sort(r seglog.Record) {
-	var m message.Message
-	if (p.ordered || p.filter != nil) && !p.passes(r, &m) {
+	if s.pulls.wakeAt = (time.Time{}); s.usable() != nil {
 		return
 	}
-	if m.OrderingKey == "" || !p.ordered {
-		if !p.postponed(r.Seq, nil) {
-			p.give(r, nil)
+	now := time.Now()
+	var overdue []uint64
+	var next time.Time
+	for seq, l := range s.pulls.leases {
+		switch {
+		case l.stream == nil:
+		case !l.expires.After(now):
+			overdue = append(overdue, seq)
+		case next.IsZero() || l.expires.Before(next):
+			next = l.expires
 		}
-		return
 	}
-	k := p.keys[m.OrderingKey]
-	if k == nil {
-		k = &keyQueue{name: strings.Clone(m.OrderingKey), before: r.Seq, last: r.Seq, lastOut: r.Seq}
-		p.keys[k.name] = k
+	if !next.IsZero() {
+		s.expireBy(now.Add(max(next.Sub(now), expiryPrecision)))
 	}
-	next := !k.hasWaiting()
-	if k.push(r.Seq); next && p.mayLease(k) && !p.postponed(r.Seq, k) {
-		p.give(r, k)
+	if len(overdue) > 0 {
+		s.nack(overdue, deadletter.Cause{}, now)
+		s.settled()
 	}
 }

@@ -19,14 +19,14 @@ func (b *Broker) Publish(topic string, messages []message.Message) (first uint64
 	if err != nil {
 		return 0, err
 	}
-	if b.full() {
+	if b.atMaxBytes() {
 		return 0, status.Errorf(codes.ResourceExhausted,
 			"the data folder holds %d bytes, and SIDEPOST_MAX_DISK_BYTES allows %d; let subscriptions catch up, or raise it", b.bytes.Load(), b.opts.MaxBytes)
 	}
-	if err = errDiskFull; !t.diskFull.Load() {
-		if first, err = t.log.Append(messages); b.spendReserve(err) {
-			err = errDiskFull
-		}
+	if b.diskFull.Load() {
+		err = errDiskFull
+	} else if first, err = t.log.Append(messages); b.spendReserve(err) {
+		err = errDiskFull
 	}
 	if refused := err != nil; !errors.Is(err, seglog.ErrClosed) && t.refusing.Swap(refused) != refused {
 		if refused {

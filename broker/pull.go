@@ -113,11 +113,11 @@ func (st *Stream) lease(ctx context.Context, most int, take func(ackID, seglog.R
 		room    Room
 		expires time.Time
 	)
-	lease := func(r seglog.Record, t Ticket, attempt int) int {
+	grant := func(r seglog.Record, t Ticket, attempt int) int {
 		if st.settings.GetDeadLetterPolicy() == nil {
 			attempt = 0
 		}
-		take(s.lease(st, r, t, expires), r, t, attempt, room)
+		take(s.grant(st, r, t, expires), r, t, attempt, room)
 		return len(r.Body)
 	}
 	return s.await(ctx, func() (pass, error) {
@@ -126,7 +126,7 @@ func (st *Stream) lease(ctx context.Context, most int, take func(ackID, seglog.R
 		}
 		room, expires = st.flow.room(Room{min(most, maxLeases-len(s.pulls.leases)), responseBytes}), time.Now().Add(st.deadline)
 		// A holder for this response alone: a key has one batch out at a time.
-		return pass{room: room, holder: s.backlog.nextSerial(), perKey: st.perKey, take: lease}, s.pullable()
+		return pass{room: room, holder: s.backlog.nextSerial(), perKey: st.perKey, take: grant}, s.pullable()
 	})
 }
 

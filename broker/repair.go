@@ -15,9 +15,6 @@ import (
 	"github.com/sidepost/sidepost/broker/seglog"
 )
 
-// damagedFolder holds the originals of what Repair has changed. Nothing reads it.
-const damagedFolder = "damaged"
-
 // Repair locks and verifies the data folder dir, and saves what is readable
 // of anything damaged. It reports each fault in a line before it acts on it,
 // and with none it changes nothing. Resources that it must invent go in project.
@@ -25,14 +22,14 @@ const damagedFolder = "damaged"
 // The logs are mended first and the state last, in one step, so it can be
 // interrupted and repeated.
 func Repair(dir, project string, report func(line string)) error {
-	if _, err := os.Stat(filepath.Join(dir, topicsFolder)); err != nil {
+	r := &repair{folder: folder{dir}, project: project, report: report, values: map[string]map[uint64][]byte{}}
+	if _, err := os.Stat(r.topicsDir()); err != nil {
 		return fmt.Errorf("%s is not a data folder: %w; set SIDEPOST_DATA_DIR to the one to repair", dir, err)
 	}
-	r := &repair{b: &Broker{dir: dir}, project: project, report: report, values: map[string]map[uint64][]byte{}}
 	var err error
-	if r.b.db, err = openFolder(dir); err == nil {
-		defer r.b.db.Close()
-		err = r.read(r.b.db)
+	if r.db, err = openFolder(dir); err == nil {
+		defer r.db.Close()
+		err = r.read(r.db)
 	}
 	fault, unsound := errors.AsType[*stateDamage](err)
 	if unsound {
@@ -57,11 +54,13 @@ func Repair(dir, project string, report func(line string)) error {
 	if r.entryLost {
 		return r.rebuild()
 	}
-	return r.b.store(r.writes)
+	return store(r.db, r.writes)
 }
 
 type repair struct {
-	b       *Broker // only its folder and state file
+	folder
+	db      *bbolt.DB // nil if it would not open
+	lastID  lastID
 	project string
 	report  func(line string)
 
@@ -82,18 +81,6 @@ func (r *repair) set(w write) {
 	}
 }
 
-// buckets lists those of state.db, with what it means to lose a value.
-var buckets = []struct{ name, loss string }{
-	{topicsBucket, "a topic's settings are lost"},
-	{manifestsBucket, "a topic's list of segments is lost"},
-	{subscriptionsBucket, "a subscription is lost, and must be created again"},
-	{progressBucket, "a subscription's acks are lost"},
-	{failuresBucket, "a subscription's counts of attempts start again"},
-	{snapshotsBucket, "a snapshot is lost"},
-	{policiesBucket, "an IAM policy is lost, and must be set again"},
-	{schemasBucket, "a schema is lost, and its topics refuse publishes until it is created again"},
-}
-
 // read collects the sound values of db. It goes on past a bucket that cannot be read.
 func (r *repair) read(db *bbolt.DB) (fault error) {
 	fault = checkBucketNames(db)
@@ -108,14 +95,14 @@ func (r *repair) read(db *bbolt.DB) (fault error) {
 			}
 			r.backlogLost = r.backlogLost || bucket.name == subscriptionsBucket
 			if len(key) != idBytes {
-				return &stateDamage{r.b.statePath(), badEntry(bucket.name, key)}
+				return &stateDamage{r.statePath(), badEntry(bucket.name, key)}
 			}
-			r.sayf("%s is damaged: %s; %s", r.b.statePath(), badEntry(bucket.name, key), bucket.loss)
+			r.sayf("%s is damaged: %s; %s", r.statePath(), badEntry(bucket.name, key), bucket.loss)
 			r.writes, r.entryLost = append(r.writes, write{bucket.name, id, nil}), true
 			return nil
 		})
 		if err != nil {
-			r.sayf("%s: not all %s can be read", r.b.statePath(), bucket.name)
+			r.sayf("%s: not all %s can be read", r.statePath(), bucket.name)
 			r.backlogLost = r.backlogLost || bucket.name == subscriptionsBucket
 			fault = err
 		}
@@ -140,7 +127,7 @@ func (r *repair) read(db *bbolt.DB) (fault error) {
 // read only, bbolt needs less of a file to be sound.
 func (r *repair) readCopy() error {
 	copied, err := r.setStateAside()
-	if err != nil || r.b.db != nil {
+	if err != nil || r.db != nil {
 		return err
 	}
 	for _, bucket := range buckets {
@@ -148,7 +135,7 @@ func (r *repair) readCopy() error {
 	}
 	db, err := openState(copied, &bbolt.Options{ReadOnly: true, Timeout: lockWait})
 	if err != nil {
-		r.sayf("%s cannot be read at all: every subscription, snapshot, schema and IAM policy is lost", r.b.statePath())
+		r.sayf("%s cannot be read at all: every subscription, snapshot, schema and IAM policy is lost", r.statePath())
 		return nil
 	}
 	_ = r.read(db) // it has reported what it could not read
@@ -157,7 +144,7 @@ func (r *repair) readCopy() error {
 
 // rebuild replaces state.db with a new file of the sound values.
 func (r *repair) rebuild() error {
-	path := r.b.statePath()
+	path := r.statePath()
 	draft := path + ".new"
 	if err := os.RemoveAll(draft); err != nil {
 		return err
@@ -172,37 +159,37 @@ func (r *repair) rebuild() error {
 			writes = append(writes, write{bucket, id, value})
 		}
 	}
-	if err := errors.Join(reserve(db), (&Broker{db: db}).store(writes), db.Close()); err != nil {
+	if err := errors.Join(reservePages(db), store(db, writes), db.Close()); err != nil {
 		return err
 	}
-	if r.b.db != nil { // Windows replaces no open file
-		if err := r.b.db.Close(); err != nil {
+	if r.db != nil { // Windows replaces no open file
+		if err := r.db.Close(); err != nil {
 			return err
 		}
 	}
 	if err := os.Rename(draft, path); err != nil {
 		return err
 	}
-	return disk.OS.SyncDir(r.b.dir)
+	return disk.OS.SyncDir(r.dir)
 }
 
 func (r *repair) setStateAside() (copied string, err error) {
-	content, err := os.ReadFile(r.b.statePath())
+	content, err := os.ReadFile(r.statePath())
 	if err != nil {
 		return "", err
 	}
-	return r.asidePath(r.b.statePath(), content), r.SetAside(r.b.statePath(), content)
+	return r.asidePath(r.statePath(), content), r.SetAside(r.statePath(), content)
 }
 
 // asidePath depends on the content, so that no copy replaces a different one.
 func (r *repair) asidePath(path string, content []byte) string {
-	return filepath.Join(r.b.dir, damagedFolder, fmt.Sprintf("%s.%08x", filepath.Base(path), crc32.ChecksumIEEE(content)))
+	return filepath.Join(r.dir, damagedFolder, fmt.Sprintf("%s.%08x", filepath.Base(path), crc32.ChecksumIEEE(content)))
 }
 
 // SetAside keeps a copy of a file that is about to change.
 func (r *repair) SetAside(path string, content []byte) error {
 	copied := r.asidePath(path, content)
-	if err := errors.Join(disk.OS.MakeDir(filepath.Dir(copied)), disk.OS.SyncDir(r.b.dir), seglog.Replace(copied, content)); err != nil {
+	if err := errors.Join(disk.OS.MakeDir(filepath.Dir(copied)), disk.OS.SyncDir(r.dir), disk.Replace(copied, content)); err != nil {
 		return fmt.Errorf("keep a copy of %s: %w", path, err)
 	}
 	r.sayf("%s: the original is kept as %s", path, copied)

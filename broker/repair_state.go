@@ -4,15 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/broker/seglog"
@@ -33,7 +29,7 @@ func (r *repair) mend() error {
 	for _, bucket := range []string{progressBucket, failuresBucket} {
 		for id := range r.values[bucket] {
 			if r.values[subscriptionsBucket][id] == nil {
-				r.sayf("%s: subscription %d is lost, so its %s entry is dropped", r.b.statePath(), id, bucket)
+				r.sayf("%s: subscription %d is lost, so its %s entry is dropped", r.statePath(), id, bucket)
 				r.set(write{bucket, id, nil})
 				r.backlogLost, r.entryLost = true, true
 			}
@@ -54,14 +50,12 @@ func (r *repair) mend() error {
 // topics returns the subscriptions of every topic of which there is any trace.
 func (r *repair) topics() (map[uint64][]storedSubscription, error) {
 	topics := map[uint64][]storedSubscription{}
-	entries, err := os.ReadDir(filepath.Join(r.b.dir, topicsFolder))
+	logs, err := r.logIDs()
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range entries {
-		if id, err := strconv.ParseUint(e.Name(), 10, 64); err == nil {
-			topics[id] = nil
-		}
+	for _, id := range logs {
+		topics[id] = nil
 	}
 	for id := range r.values[topicsBucket] {
 		topics[id] = nil
@@ -74,16 +68,16 @@ func (r *repair) topics() (map[uint64][]storedSubscription, error) {
 		topics[f[4].number] = nil
 	}
 	for id, value := range r.values[subscriptionsBucket] {
-		f, err := readFields(value)
 		s := storedSubscription{id, &pubsubpb.Subscription{}}
-		if err := errors.Join(err, proto.Unmarshal(f[1].bytes, s.settings)); err != nil {
+		f, err := readResource(value, s.settings)
+		if err != nil {
 			return nil, err
 		}
 		topics[f[2].number] = append(topics[f[2].number], s)
-		r.b.lastID = max(r.b.lastID, id)
+		r.lastID.note(id)
 	}
 	for id := range topics {
-		r.b.lastID = max(r.b.lastID, id)
+		r.lastID.note(id)
 	}
 	return topics, nil
 }
@@ -91,10 +85,10 @@ func (r *repair) topics() (map[uint64][]storedSubscription, error) {
 func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error {
 	var manifest seglog.Manifest
 	if manifest.UnmarshalBinary(r.values[manifestsBucket][id]) != nil {
-		r.sayf("%s has no list of segments in %s; one is made from the files that are there", r.b.logDir(id), stateFile)
+		r.sayf("%s has no list of segments in %s; one is made from the files that are there", r.logDir(id), stateFile)
 		manifest, r.entryLost = seglog.Manifest{}, true
 	}
-	manifest, changed, err := seglog.Repair(r.b.logDir(id), manifest, r)
+	manifest, changed, err := seglog.Repair(r.logDir(id), manifest, r)
 	if err != nil {
 		return err
 	}
@@ -106,7 +100,7 @@ func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error 
 	topic, topicLost := &pubsubpb.Topic{}, r.values[topicsBucket][id] == nil
 	if topicLost {
 		topic.Name = r.nameForLostTopic(id, subscriptions)
-		r.sayf("%s belongs to no topic in %s; it is now %s, with default settings", r.b.logDir(id), stateFile, topic.GetName())
+		r.sayf("%s belongs to no topic in %s; it is now %s, with default settings", r.logDir(id), stateFile, topic.GetName())
 		r.set(topicWrite(id, topic))
 		r.entryLost = true
 	} else if topic, err = readTopic(r.values[topicsBucket][id]); err != nil {
@@ -154,7 +148,7 @@ func (r *repair) nameForLostTopic(id uint64, subscriptions []storedSubscription)
 
 // addRecoveredSubscription keeps a log that nothing else may be left to need.
 func (r *repair) addRecoveredSubscription(topicID uint64, topicName string, held unacked) {
-	s := &Subscription{id: r.b.newID(), topic: &topic{id: topicID}, first: held.set.Minimum()}
+	s := &Subscription{id: r.lastID.next(), topic: &topic{id: topicID}, first: held.set.Minimum()}
 	settings := &pubsubpb.Subscription{
 		Name:                     fmt.Sprintf("projects/%s/subscriptions/recovered-%d", r.project, s.id),
 		Topic:                    topicName,
@@ -163,7 +157,7 @@ func (r *repair) addRecoveredSubscription(topicID uint64, topicName string, held
 		MessageRetentionDuration: durationpb.New(recoveredRetention),
 	}
 	r.sayf("pull subscription %s holds all that is retained of %s; take what you need, then delete it", settings.GetName(), topicName)
-	r.set(s.write(settings, FromAPI))
+	r.set(s.settingsWrite(settings, FromAPI))
 	r.set(write{progressBucket, s.id, appendUnacked(nil, &held)})
 }
 

@@ -3,7 +3,6 @@ package broker
 import (
 	"crypto/rand"
 	"encoding/hex"
-	"maps"
 	"slices"
 	"time"
 
@@ -50,11 +49,7 @@ func (b *Broker) SchemaRevision(name, revisionID string) (schema.Kept, error) {
 func (b *Broker) Schemas() []*pubsubpb.Schema {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	var all []*pubsubpb.Schema
-	for _, name := range slices.Sorted(maps.Keys(b.schemas)) {
-		all = append(all, b.schemas[name].history[0].Schema)
-	}
-	return all
+	return byName(b.schemas, func(s storedSchema) *pubsubpb.Schema { return s.history[0].Schema })
 }
 
 // CreateSchema adds a schema, and returns its first revision.
@@ -64,7 +59,7 @@ func (b *Broker) CreateSchema(definition *pubsubpb.Schema) (*pubsubpb.Schema, er
 	if _, ok := b.schemas[definition.GetName()]; ok {
 		return nil, alreadyExists("schema", definition.GetName())
 	}
-	return b.addRevision(storedSchema{id: b.newID()}, definition)
+	return b.addRevision(storedSchema{id: b.lastID.next()}, definition)
 }
 
 // CommitSchema adds a revision, if it and the schema's others can read each other's messages.

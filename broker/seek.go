@@ -113,5 +113,5 @@ func (s *Subscription) Detach() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.restart(unacked{roaring64.New(), s.backlog.horizon})
-	}, s.write(settings, origin))
+	}, s.settingsWrite(settings, origin))
 }

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -42,9 +41,9 @@ func (n *snapshot) write(settings *pubsubpb.Snapshot) write {
 
 func (b *Broker) loadSnapshot(id uint64, value []byte) error {
 	f, err := readFields(value)
-	resource, resourceErr := readFields(f[3].bytes)
 	n := &snapshot{id: id, topic: b.logs[f[4].number], settings: &pubsubpb.Snapshot{}}
-	if err := errors.Join(err, resourceErr, proto.Unmarshal(resource[1].bytes, n.settings)); err != nil {
+	_, settingsErr := readResource(f[3].bytes, n.settings)
+	if err := errors.Join(err, settingsErr); err != nil {
 		return err
 	}
 	if n.topic == nil {
@@ -67,7 +66,7 @@ func (b *Broker) CreateSnapshot(settings *pubsubpb.Snapshot, s *Subscription) (*
 	if err := s.dropExpired(now); err != nil {
 		return nil, readError(err)
 	}
-	n := &snapshot{id: b.newID(), topic: s.topic, settings: settings}
+	n := &snapshot{id: b.lastID.next(), topic: s.topic, settings: settings}
 	s.mu.Lock()
 	err := s.usable()
 	n.unacked = unacked{s.backlog.set.Clone(), s.backlog.horizon}
@@ -105,11 +104,7 @@ func (b *Broker) Snapshot(name string) (*pubsubpb.Snapshot, error) {
 func (b *Broker) Snapshots() []*pubsubpb.Snapshot {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	var all []*pubsubpb.Snapshot
-	for _, name := range slices.Sorted(maps.Keys(b.snapshots)) {
-		all = append(all, b.snapshots[name].describe())
-	}
-	return all
+	return byName(b.snapshots, (*snapshot).describe)
 }
 
 // LabelSnapshot replaces a snapshot's labels, which are all of it that can change.

@@ -1,20 +1,12 @@
 package broker
 
 import (
-	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"time"
 
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"go.etcd.io/bbolt"
-	"google.golang.org/protobuf/proto"
-
-	"github.com/sidepost/sidepost/broker/seglog"
-	"github.com/sidepost/sidepost/internal/wire"
 )
 
 // The buckets of state.db. A key is an ID of 8 big-endian bytes, which is never
@@ -40,7 +32,20 @@ const (
 	snapshotsBucket     = "snapshots"
 	policiesBucket      = "policies"
 	schemasBucket       = "schemas"
+	reserveBucket       = "reserve" // only after a crash while the folder was set up
 )
+
+// buckets lists those of state.db, with what it means to lose a value.
+var buckets = []struct{ name, loss string }{
+	{topicsBucket, "a topic's settings are lost"},
+	{manifestsBucket, "a topic's list of segments is lost"},
+	{subscriptionsBucket, "a subscription is lost, and must be created again"},
+	{progressBucket, "a subscription's acks are lost"},
+	{failuresBucket, "a subscription's counts of attempts start again"},
+	{snapshotsBucket, "a snapshot is lost"},
+	{policiesBucket, "an IAM policy is lost, and must be set again"},
+	{schemasBucket, "a schema is lost, and its topics refuse publishes until it is created again"},
+}
 
 const idBytes = 8
 
@@ -53,7 +58,8 @@ type write struct {
 	value  []byte
 }
 
-func (b *Broker) store(writes []write) error {
+// store makes the writes durable, all or none.
+func store(db *bbolt.DB, writes []write) error {
 	put := func(tx *bbolt.Tx) error {
 		for _, w := range writes {
 			bucket, err := tx.CreateBucketIfNotExists([]byte(w.bucket))
@@ -72,7 +78,7 @@ func (b *Broker) store(writes []write) error {
 		}
 		return nil
 	}
-	return guard(b.db.Path(), func() error { return b.db.Update(put) })
+	return guard(db.Path(), func() error { return db.Update(put) })
 }
 
 // each visits the values in a bucket, which are valid only during the call.
@@ -97,24 +103,6 @@ func eachEntry(db *bbolt.DB, bucket string, visit func(key, sealed []byte) error
 	})
 }
 
-// checkBucketNames finds a damaged name, which would hide a whole bucket.
-func checkBucketNames(db *bbolt.DB) error {
-	return guard(db.Path(), func() error {
-		return db.View(func(tx *bbolt.Tx) error {
-			return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
-				known := string(name) == "reserve" // a crash while a folder is set up may leave it
-				for _, b := range buckets {
-					known = known || b.name == string(name)
-				}
-				if !known || bucket == nil {
-					return &stateDamage{db.Path(), fmt.Sprintf("bucket %.20q is not valid, and what it held is lost", name)}
-				}
-				return nil
-			})
-		})
-	})
-}
-
 // unseal decodes an entry, and reports whether it is intact.
 func unseal(key, sealed []byte) (id uint64, value []byte, ok bool) {
 	if len(key) != idBytes {
@@ -131,192 +119,14 @@ func badEntry(bucket string, key []byte) string {
 	return fmt.Sprintf("entry %.8x of %q fails its checksum", key, bucket)
 }
 
-// newID returns an ID that no resource has had. It is the time, so that it
+// lastID is the highest ID of a resource so far.
+type lastID uint64
+
+func (l *lastID) note(id uint64) { *l = max(*l, lastID(id)) }
+
+// next returns an ID that no resource has had. It is the time, so that it
 // stays new even in a folder that was restored from a backup.
-func (b *Broker) newID() uint64 {
-	b.lastID = max(b.lastID+1, uint64(time.Now().UnixMicro()))
-	return b.lastID
-}
-
-// load rebuilds the broker from state.db and the logs.
-func (b *Broker) load() error {
-	if err := cmp.Or(checkPageLengths(b.db), checkBucketNames(b.db)); err != nil {
-		return err
-	}
-	withoutProgress := map[uint64]bool{}
-	manifests := map[uint64]seglog.Manifest{}
-	subscriptions := map[uint64]*Subscription{}
-	ofSubscription := func(decode func(*Subscription, []byte) error) func(uint64, []byte) error {
-		return func(id uint64, value []byte) error {
-			if subscriptions[id] == nil {
-				return b.damagedf("subscription %d is missing", id)
-			}
-			return decode(subscriptions[id], value)
-		}
-	}
-	for _, step := range []struct {
-		bucket string
-		visit  func(id uint64, value []byte) error
-	}{
-		{manifestsBucket, func(id uint64, value []byte) error {
-			var m seglog.Manifest
-			err := m.UnmarshalBinary(value)
-			manifests[id] = m
-			return err
-		}},
-		{topicsBucket, func(id uint64, value []byte) error { return b.loadTopic(id, value, manifests[id]) }},
-		{subscriptionsBucket, func(id uint64, value []byte) (err error) {
-			withoutProgress[id] = true
-			subscriptions[id], err = b.loadSubscription(id, value)
-			return err
-		}},
-		{progressBucket, ofSubscription(func(s *Subscription, value []byte) error {
-			delete(withoutProgress, s.id)
-			return s.loadProgress(value)
-		})},
-		{failuresBucket, ofSubscription((*Subscription).loadFailures)},
-		{snapshotsBucket, b.loadSnapshot},
-		{policiesBucket, b.loadPolicy},
-		{schemasBucket, b.loadSchema},
-	} {
-		err := b.each(step.bucket, func(id uint64, value []byte) error {
-			b.lastID = max(b.lastID, id)
-			return step.visit(id, value)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	if len(withoutProgress) > 0 {
-		return b.damagedf("the progress of a subscription is missing")
-	}
-	return b.checkNoStrayLogs()
-}
-
-// resourceField starts a value with its resource.
-func resourceField(resource proto.Message) []byte {
-	encoded, err := proto.Marshal(resource)
-	if err != nil { // only invalid UTF-8 does this, and no decoded request holds any
-		panic(err)
-	}
-	return wire.AppendField(nil, 1, encoded)
-}
-
-// fields is a stored value, by field number.
-type fields [5]struct {
-	bytes  []byte
-	number uint64
-}
-
-func readFields(value []byte) (fields, error) {
-	var all fields
-	f := wire.Read(value)
-	for f.Next() {
-		if int(f.Number) < len(all) {
-			all[f.Number].bytes, all[f.Number].number = f.Bytes, f.Varint
-		}
-	}
-	return all, f.Err()
-}
-
-func topicWrite(id uint64, settings *pubsubpb.Topic) write {
-	return write{topicsBucket, id, resourceField(settings)}
-}
-
-func readTopic(value []byte) (*pubsubpb.Topic, error) {
-	f, err := readFields(value)
-	settings := &pubsubpb.Topic{}
-	return settings, errors.Join(err, proto.Unmarshal(f[1].bytes, settings))
-}
-
-func (b *Broker) loadTopic(id uint64, value []byte, manifest seglog.Manifest) error {
-	settings, err := readTopic(value)
-	if err != nil {
-		return err
-	}
-	if manifest.End == 0 {
-		return b.damagedf("the list of segments of %s is missing", settings.GetName())
-	}
-	t, err := b.openTopic(id, settings, manifest)
-	if err == nil {
-		b.addTopic(t)
-	}
-	return err
-}
-
-func (s *Subscription) write(settings *pubsubpb.Subscription, origin Origin) write {
-	value := wire.AppendVarint(resourceField(settings), 2, s.topic.id)
-	value = wire.AppendVarint(value, 3, s.first)
-	return write{subscriptionsBucket, s.id, wire.AppendVarint(value, 4, uint64(origin))}
-}
-
-func (b *Broker) loadSubscription(id uint64, value []byte) (*Subscription, error) {
-	f, err := readFields(value)
-	settings := &pubsubpb.Subscription{}
-	if err := errors.Join(err, proto.Unmarshal(f[1].bytes, settings)); err != nil {
-		return nil, err
-	}
-	t := b.logs[f[2].number]
-	if t == nil {
-		return nil, b.damagedf("the topic of %s is missing", settings.GetName())
-	}
-	s, err := b.newSubscription(id, t, f[3].number, settings, Origin(f[4].number))
-	if err != nil {
-		return nil, err
-	}
-	b.addSubscription(s)
-	return s, nil
-}
-
-func appendUnacked(value []byte, u *unacked) []byte {
-	u.set.RunOptimize()
-	set, _ := u.set.ToBytes() // it writes to memory
-	return wire.AppendVarint(wire.AppendField(value, 1, set), 2, u.horizon)
-}
-
-func readUnacked(f fields) (unacked, error) {
-	u := unacked{set: roaring64.New(), horizon: f[2].number}
-	return u, u.set.UnmarshalBinary(f[1].bytes)
-}
-
-func (s *Subscription) progressWrite() write {
-	value := appendUnacked(nil, &s.backlog.unacked)
-	return write{progressBucket, s.id, wire.AppendVarint(value, 3, uint64(s.idle()/time.Second))}
-}
-
-func (s *Subscription) loadProgress(value []byte) error {
-	f, err := readFields(value)
-	if err != nil {
-		return err
-	}
-	s.savedIdle = time.Duration(f[3].number) * time.Second
-	s.active = time.Now().Add(-s.savedIdle)
-	s.backlog.unacked, err = readUnacked(f)
-	return err
-}
-
-func (s *Subscription) failuresWrite() write {
-	var value, entry []byte
-	for seq, f := range s.backlog.failures {
-		entry = wire.AppendVarint(entry[:0], 1, seq)
-		entry = wire.AppendVarint(entry, 2, uint64(f.count))
-		entry = wire.AppendVarint(entry, 3, uint64(f.dueMilli))
-		value = wire.AppendField(value, 1, entry)
-	}
-	return write{failuresBucket, s.id, value}
-}
-
-// loadFailures follows loadProgress, which may be newer, and leaves out what that has acked.
-func (s *Subscription) loadFailures(value []byte) error {
-	entries := wire.Read(value)
-	for entries.Next() {
-		f, err := readFields(entries.Bytes)
-		if err != nil {
-			return err
-		}
-		if seq := f[1].number; s.backlog.next(seq) == seq {
-			s.backlog.failures[seq] = failure{int(f[2].number), int64(f[3].number)}
-		}
-	}
-	return entries.Err()
+func (l *lastID) next() uint64 {
+	*l = max(*l+1, lastID(time.Now().UnixMicro()))
+	return uint64(*l)
 }

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,7 +12,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/internal/filter"
-	"github.com/sidepost/sidepost/internal/meter"
 	"github.com/sidepost/sidepost/internal/transform"
 )
 
@@ -66,7 +64,7 @@ func (b *Broker) newSubscription(id uint64, t *topic, first uint64, settings *pu
 	return s, err
 }
 
-// apply takes the lock.
+// apply takes the lock, and puts settings into effect.
 func (s *Subscription) apply(settings *pubsubpb.Subscription, origin Origin) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -104,11 +102,11 @@ func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Orig
 	if err := b.checkpoint(nil); err != nil {
 		return nil, err
 	}
-	s, err := b.newSubscription(b.newID(), t, t.savedEnd, settings, origin)
+	s, err := b.newSubscription(b.lastID.next(), t, t.savedEnd, settings, origin)
 	if err != nil {
 		return nil, err
 	}
-	if err := b.store([]write{s.write(settings, origin), s.progressWrite()}); err != nil {
+	if err := store(b.db, []write{s.settingsWrite(settings, origin), s.progressWrite()}); err != nil {
 		return nil, b.notSaved(err)
 	}
 	b.announce(func() { b.addSubscription(s) })
@@ -138,11 +136,7 @@ func (b *Broker) Subscription(name string) (*Subscription, error) {
 func (b *Broker) Subscriptions() []*Subscription {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	var all []*Subscription
-	for _, name := range slices.Sorted(maps.Keys(b.subscriptions)) {
-		all = append(all, b.subscriptions[name])
-	}
-	return all
+	return byName(b.subscriptions, func(s *Subscription) *Subscription { return s })
 }
 
 // UpdateSubscription lets edit change a copy of the subscription's settings,
@@ -165,7 +159,7 @@ func (b *Broker) UpdateSubscription(name string, origin Origin, edit func(*pubsu
 		s.apply(s.Settings(), origin) // still counts as activity
 		return s, nil
 	}
-	return s, b.change(func() { s.apply(settings, origin) }, s.write(settings, origin))
+	return s, b.change(func() { s.apply(settings, origin) }, s.settingsWrite(settings, origin))
 }
 
 // DeleteSubscription removes a subscription and its backlog.
@@ -206,6 +200,12 @@ func (s *Subscription) usable() error {
 	return s.ended
 }
 
+// settled follows any change to the backlog.
+func (s *Subscription) settled() {
+	s.wake.all()
+	s.broker.dirty.Send()
+}
+
 // idle is what is stored towards expiration. It is a length and not a date, as
 // nobody could have used the subscription while the broker was down.
 func (s *Subscription) idle() time.Duration { return time.Since(s.active).Truncate(idlePrecision) }
@@ -233,63 +233,4 @@ func (s *Subscription) Origin() Origin {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.origin
-}
-
-// Stats describe a subscription's backlog. Counts start from zero with the process.
-type Stats struct {
-	Backlog uint64    // unacked messages, and those that the filter has yet to see
-	Oldest  time.Time // when the first of them was published
-	// The next five count what pull clients do.
-	Leased       int
-	Acked        uint64
-	Rate         meter.Rate // of acks
-	Nacked       uint64     // or left to expire
-	DeadLettered uint64
-	Expired      uint64 // dropped by retention
-	Filtered     uint64 // or dropped by a transform
-	// DeadLetterProblem says why the last dead letter could not be forwarded.
-	DeadLetterProblem string
-}
-
-// Stats returns a snapshot.
-func (s *Subscription) Stats() Stats {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.usable() != nil {
-		return Stats{}
-	}
-	s.backlog.reach(s.topic.log.End())
-	stats := s.pulls.stats
-	stats.Backlog, stats.Leased = s.backlog.set.GetCardinality(), len(s.pulls.leases)
-	stats.Expired, stats.Filtered = s.backlog.expired, s.backlog.filtered
-	if stats.Backlog > 0 {
-		stats.Oldest = s.topic.publishTime(s.backlog.set.Minimum(), time.Time{})
-	}
-	return stats
-}
-
-// A broadcast wakes everyone who is waiting on it. It has its own lock, so
-// that a publisher never waits for a subscription that is reading the disk.
-type broadcast struct {
-	mu sync.Mutex
-	c  chan struct{}
-}
-
-// next returns a channel that the next call of all closes.
-func (b *broadcast) next() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.c == nil {
-		b.c = make(chan struct{})
-	}
-	return b.c
-}
-
-func (b *broadcast) all() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.c != nil {
-		close(b.c)
-		b.c = nil
-	}
 }

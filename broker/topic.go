@@ -1,8 +1,6 @@
 package broker
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +19,6 @@ type topic struct {
 	settings atomic.Pointer[pubsubpb.Topic]  // never modified, only replaced
 	attached atomic.Pointer[[]*Subscription] // likewise
 
-	diskFull atomic.Bool // the reserve is spent, and what room is left is not for publishes
 	refusing atomic.Bool // the disk failed the last publish, and the log has said so
 
 	counting sync.Mutex
@@ -70,10 +67,6 @@ func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.
 }
 
 func (b *Broker) addTopic(t *topic) {
-	for _, other := range b.topics { // they all agree
-		t.diskFull.Store(other.diskFull.Load())
-		break
-	}
 	b.logs[t.id] = t
 	if t.name() != resource.DeletedTopic {
 		b.topics[t.name()] = t
@@ -103,7 +96,7 @@ func (b *Broker) CreateTopic(settings *pubsubpb.Topic) error {
 	// Sequence numbers are message IDs. Starting from the time makes them look
 	// like Google's, and keeps a re-created topic clear of its predecessor's.
 	manifest := seglog.Manifest{End: uint64(time.Now().UnixMicro())}
-	t, err := b.openTopic(b.newID(), settings, manifest)
+	t, err := b.openTopic(b.lastID.next(), settings, manifest)
 	if err != nil {
 		return err
 	}
@@ -127,11 +120,7 @@ func (b *Broker) Topic(name string) (*pubsubpb.Topic, error) {
 func (b *Broker) Topics() []*pubsubpb.Topic {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	var all []*pubsubpb.Topic
-	for _, name := range slices.Sorted(maps.Keys(b.topics)) {
-		all = append(all, b.topics[name].settings.Load())
-	}
-	return all
+	return byName(b.topics, func(t *topic) *pubsubpb.Topic { return t.settings.Load() })
 }
 
 // UpdateTopic lets edit change a copy of the topic's settings, and stores it.

@@ -17,8 +17,8 @@ import (
 // transformSlice bounds the time spent transforming for one response.
 const transformSlice = 100 * time.Millisecond
 
-// A raw is a leased message that is yet to be transformed.
-type raw struct {
+// A transforming is a leased message on its way through the transforms.
+type transforming struct {
 	id      ackID
 	record  seglog.Record
 	key     string
@@ -33,10 +33,10 @@ type raw struct {
 // the lock, on copies, and the client sees only what comes out of them.
 func (st *Stream) nextTransformed(ctx context.Context, most int, chain *transform.Chain) ([]byte, error) {
 	for {
-		var leased []raw
+		var leased []transforming
 		err := st.lease(ctx, most, func(id ackID, r seglog.Record, t Ticket, attempt int, _ Room) {
 			r.Body = bytes.Clone(r.Body)
-			leased = append(leased, raw{id: id, record: r, key: t.Key, attempt: attempt})
+			leased = append(leased, transforming{id: id, record: r, key: t.Key, attempt: attempt})
 		})
 		if err != nil {
 			return nil, err
@@ -53,7 +53,7 @@ func (st *Stream) nextTransformed(ctx context.Context, most int, chain *transfor
 	}
 }
 
-func applyChain(chain *transform.Chain, leased []raw) {
+func applyChain(chain *transform.Chain, leased []transforming) {
 	var decoder message.Decoder
 	size, start := 0, time.Now()
 	for i := 0; i < len(leased) && size < responseBytes && time.Since(start) < transformSlice; i++ {
@@ -73,7 +73,7 @@ func applyChain(chain *transform.Chain, leased []raw) {
 
 // settleTransformed takes the lock. It acks what the transforms dropped, nacks
 // what they failed on, and encodes the rest.
-func (st *Stream) settleTransformed(leased []raw) (response []byte) {
+func (st *Stream) settleTransformed(leased []transforming) (response []byte) {
 	s := st.s
 	s.mu.Lock()
 	defer s.mu.Unlock()

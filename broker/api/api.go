@@ -27,7 +27,7 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 )
 
-// Options say what to serve. Only Broker or else Topics is required.
+// Options say what to serve. One of Broker and Topics is required.
 type Options struct {
 	Broker *broker.Broker
 	// Topics serves Publish and GetTopic where there is no Broker. Every other call is refused.
@@ -36,7 +36,7 @@ type Options struct {
 	Access auth.Access
 	// Deliveries is whoever runs the push and export subscriptions.
 	Deliveries Deliveries
-	// Stopping is closed to end the pulls that are waiting, and refuse new ones.
+	// Stopping is closed to end every StreamingPull, and the wait of every Pull.
 	Stopping <-chan struct{}
 }
 
@@ -76,6 +76,7 @@ func NewGRPCServer(opts Options) *grpc.Server {
 		}),
 	)
 	register(admitting{server}, opts)
+	// It says SERVING through a drain too, since every call is served until the server stops.
 	healthpb.RegisterHealthServer(server, health.NewServer())
 	reflection.Register(server)
 	return server

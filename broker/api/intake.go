@@ -62,7 +62,7 @@ type intakeConn struct {
 	reads  chan struct{} // one for each request being read
 
 	mu        sync.Mutex
-	unread    int         // bytes since a request was last finished
+	received  int         // bytes since a request was last finished
 	permit    *time.Timer // nil unless it has one
 	closed    bool
 	interrupt func() // ends a wait for a permit
@@ -81,7 +81,7 @@ func (c *intakeConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if len(c.reads) > 0 {
 		c.mu.Lock()
-		c.unread += n
+		c.received += n
 		c.mu.Unlock()
 	}
 	return n, err
@@ -90,7 +90,7 @@ func (c *intakeConn) Read(p []byte) (int, error) {
 func (c *intakeConn) awaitPermit() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.unread < smallBytes || c.permit != nil || c.closed {
+	if c.received < smallBytes || c.permit != nil || c.closed {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -111,7 +111,7 @@ func (c *intakeConn) awaitPermit() {
 
 // restart makes the connection small again. It needs c.mu.
 func (c *intakeConn) restart() {
-	c.unread = 0
+	c.received = 0
 	c.interrupt()
 	if c.permit != nil {
 		c.permit.Stop()

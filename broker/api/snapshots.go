@@ -87,11 +87,3 @@ func (s *subscriber) Seek(_ context.Context, req *pubsubpb.SeekRequest) (*pubsub
 	}
 	return &pubsubpb.SeekResponse{}, err
 }
-
-func (p *publisher) DetachSubscription(_ context.Context, req *pubsubpb.DetachSubscriptionRequest) (*pubsubpb.DetachSubscriptionResponse, error) {
-	sub, err := p.subscription(req.GetSubscription())
-	if err != nil {
-		return nil, err
-	}
-	return &pubsubpb.DetachSubscriptionResponse{}, sub.Detach()
-}

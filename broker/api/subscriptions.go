@@ -34,8 +34,8 @@ func generatedName(kind resource.Kind, parent string) string {
 	return resource.Name(kind, resource.Project(parent), "generated-"+strings.ToLower(rand.Text()))
 }
 
-// admit checks a normalized subscription against what this process can deliver.
-func (s *subscriber) admit(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
+// checkDestination checks a normalized subscription against what this process can deliver.
+func (s *subscriber) checkDestination(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
 	if s.Deliveries == nil || !config.HasDestination(settings) {
 		return nil
 	}
@@ -57,7 +57,7 @@ func (s *subscriber) CreateSubscription(ctx context.Context, settings *pubsubpb.
 	if err != nil {
 		return nil, err
 	}
-	if err := s.admit(ctx, settings, topic); err != nil {
+	if err := s.checkDestination(ctx, settings, topic); err != nil {
 		return nil, err
 	}
 	return s.describe(s.Broker.CreateSubscription(settings, broker.FromAPI))
@@ -136,7 +136,7 @@ func (s *subscriber) update(ctx context.Context, name string, edit func(*pubsubp
 			return nil, asInvalid(err)
 		}
 		if !config.SameDestination(before, after) {
-			if err := s.admit(ctx, after, sub.Topic()); err != nil {
+			if err := s.checkDestination(ctx, after, sub.Topic()); err != nil {
 				return nil, err
 			}
 		}
@@ -159,4 +159,12 @@ func (s *subscriber) DeleteSubscription(_ context.Context, req *pubsubpb.DeleteS
 		return nil, err
 	}
 	return &emptypb.Empty{}, s.Broker.DeleteSubscription(req.GetSubscription())
+}
+
+func (p *publisher) DetachSubscription(_ context.Context, req *pubsubpb.DetachSubscriptionRequest) (*pubsubpb.DetachSubscriptionResponse, error) {
+	sub, err := p.subscription(req.GetSubscription())
+	if err != nil {
+		return nil, err
+	}
+	return &pubsubpb.DetachSubscriptionResponse{}, sub.Detach()
 }

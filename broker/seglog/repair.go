@@ -2,7 +2,6 @@ package seglog
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -101,22 +100,5 @@ func repairSegment(path string, want Segment, r Repairer) (s Segment, damaged bo
 	if found.First == found.End {
 		return found.Segment, true, os.Remove(path)
 	}
-	return found.Segment, true, Replace(path, found.content)
-}
-
-// Replace durably gives a file new content, or leaves it as it was.
-func Replace(path string, content []byte) error {
-	draft := path + ".new"
-	f, err := disk.OS.Create(draft)
-	if err != nil {
-		return err
-	}
-	_, err = f.WriteAt(content, 0)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return fmt.Errorf("write %s: %w", draft, errors.Join(err, os.Remove(draft)))
-	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
-	return disk.OS.SyncDir(filepath.Dir(path))
+	return found.Segment, true, disk.Replace(path, found.content)
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"runtime/debug"
 	"syscall"
 
@@ -19,10 +18,8 @@ func (d *stateDamage) Error() string {
 	return fmt.Sprintf("%s is damaged: %s; restore it from a backup, or run `sidepost repair` to keep what is intact", d.path, d.reason)
 }
 
-func (b *Broker) statePath() string { return filepath.Join(b.dir, stateFile) }
-
-func (b *Broker) damagedf(format string, args ...any) error {
-	return &stateDamage{b.statePath(), fmt.Sprintf(format, args...)}
+func (f folder) damagedf(format string, args ...any) error {
+	return &stateDamage{f.statePath(), fmt.Sprintf(format, args...)}
 }
 
 // guard runs a use of bbolt, which trusts its pages: a damaged one makes it
@@ -70,6 +67,24 @@ func checkPageLengths(db *bbolt.DB) error {
 				}
 			}
 			return nil
+		})
+	})
+}
+
+// checkBucketNames finds a damaged name, which would hide a whole bucket.
+func checkBucketNames(db *bbolt.DB) error {
+	return guard(db.Path(), func() error {
+		return db.View(func(tx *bbolt.Tx) error {
+			return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
+				known := string(name) == reserveBucket
+				for _, b := range buckets {
+					known = known || b.name == string(name)
+				}
+				if !known || bucket == nil {
+					return &stateDamage{db.Path(), fmt.Sprintf("bucket %.20q is not valid, and what it held is lost", name)}
+				}
+				return nil
+			})
 		})
 	})
 }

@@ -1,0 +1,147 @@
+package broker
+
+import (
+	"errors"
+	"time"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/wire"
+)
+
+// resourceField starts a value with its resource.
+func resourceField(resource proto.Message) []byte {
+	encoded, err := proto.Marshal(resource)
+	if err != nil { // only invalid UTF-8 does this, and no decoded request holds any
+		panic(err)
+	}
+	return wire.AppendField(nil, 1, encoded)
+}
+
+// fields is a stored value, by field number.
+type fields [5]struct {
+	bytes  []byte
+	number uint64
+}
+
+func readFields(value []byte) (fields, error) {
+	var all fields
+	f := wire.Read(value)
+	for f.Next() {
+		if int(f.Number) < len(all) {
+			all[f.Number].bytes, all[f.Number].number = f.Bytes, f.Varint
+		}
+	}
+	return all, f.Err()
+}
+
+// readResource is readFields for a value that starts with its resource.
+func readResource(value []byte, resource proto.Message) (fields, error) {
+	f, err := readFields(value)
+	return f, errors.Join(err, proto.Unmarshal(f[1].bytes, resource))
+}
+
+func topicWrite(id uint64, settings *pubsubpb.Topic) write {
+	return write{topicsBucket, id, resourceField(settings)}
+}
+
+func readTopic(value []byte) (*pubsubpb.Topic, error) {
+	settings := &pubsubpb.Topic{}
+	_, err := readResource(value, settings)
+	return settings, err
+}
+
+func (b *Broker) loadTopic(id uint64, value []byte, manifest seglog.Manifest) error {
+	settings, err := readTopic(value)
+	if err != nil {
+		return err
+	}
+	if manifest.End == 0 {
+		return b.damagedf("the list of segments of %s is missing", settings.GetName())
+	}
+	t, err := b.openTopic(id, settings, manifest)
+	if err == nil {
+		b.addTopic(t)
+	}
+	return err
+}
+
+func (s *Subscription) settingsWrite(settings *pubsubpb.Subscription, origin Origin) write {
+	value := wire.AppendVarint(resourceField(settings), 2, s.topic.id)
+	value = wire.AppendVarint(value, 3, s.first)
+	return write{subscriptionsBucket, s.id, wire.AppendVarint(value, 4, uint64(origin))}
+}
+
+func (b *Broker) loadSubscription(id uint64, value []byte) (*Subscription, error) {
+	settings := &pubsubpb.Subscription{}
+	f, err := readResource(value, settings)
+	if err != nil {
+		return nil, err
+	}
+	t := b.logs[f[2].number]
+	if t == nil {
+		return nil, b.damagedf("the topic of %s is missing", settings.GetName())
+	}
+	s, err := b.newSubscription(id, t, f[3].number, settings, Origin(f[4].number))
+	if err != nil {
+		return nil, err
+	}
+	b.addSubscription(s)
+	return s, nil
+}
+
+func appendUnacked(value []byte, u *unacked) []byte {
+	u.set.RunOptimize()
+	set, _ := u.set.ToBytes() // it writes to memory
+	return wire.AppendVarint(wire.AppendField(value, 1, set), 2, u.horizon)
+}
+
+func readUnacked(f fields) (unacked, error) {
+	u := unacked{set: roaring64.New(), horizon: f[2].number}
+	return u, u.set.UnmarshalBinary(f[1].bytes)
+}
+
+func (s *Subscription) progressWrite() write {
+	value := appendUnacked(nil, &s.backlog.unacked)
+	return write{progressBucket, s.id, wire.AppendVarint(value, 3, uint64(s.idle()/time.Second))}
+}
+
+func (s *Subscription) loadProgress(value []byte) error {
+	f, err := readFields(value)
+	if err != nil {
+		return err
+	}
+	s.savedIdle = time.Duration(f[3].number) * time.Second
+	s.active = time.Now().Add(-s.savedIdle)
+	s.backlog.unacked, err = readUnacked(f)
+	return err
+}
+
+func (s *Subscription) failuresWrite() write {
+	var value, entry []byte
+	for seq, f := range s.backlog.failures {
+		entry = wire.AppendVarint(entry[:0], 1, seq)
+		entry = wire.AppendVarint(entry, 2, uint64(f.count))
+		entry = wire.AppendVarint(entry, 3, uint64(f.dueMilli))
+		value = wire.AppendField(value, 1, entry)
+	}
+	return write{failuresBucket, s.id, value}
+}
+
+// loadFailures follows loadProgress, which may be newer, and leaves out what that has acked.
+func (s *Subscription) loadFailures(value []byte) error {
+	entries := wire.Read(value)
+	for entries.Next() {
+		f, err := readFields(entries.Bytes)
+		if err != nil {
+			return err
+		}
+		if seq := f[1].number; s.backlog.next(seq) == seq {
+			s.backlog.failures[seq] = failure{int(f[2].number), int64(f[3].number)}
+		}
+	}
+	return entries.Err()
+}
