@@ -101,9 +101,17 @@ func follows(t, previous broker.Ticket) bool {
 	return t.Index == previous.Index+uint64(previous.Count) && t.Key == previous.Key && t.Epoch == previous.Epoch
 }
 
-// Forward implements [proxy.Source].
+// Forward implements [proxy.Source]. If the topic would discard some letters,
+// none is published, and a [*proxy.Refused] names them.
 func (s *Source) Forward(_ context.Context, topic string, letters []message.Message) error {
-	if err := s.broker.Forward(topic, letters); err != nil {
+	err := s.broker.Forward(topic, letters)
+	if discarded, ok := errors.AsType[*broker.Discarded](err); ok {
+		refused := &proxy.Refused{Reason: err.Error(), Guilty: map[int]string{}}
+		for _, i := range discarded.Letters {
+			refused.Guilty[i] = refused.Reason
+		}
+		return refused
+	} else if err != nil {
 		return plain(err)
 	}
 	return nil

@@ -1,9 +1,13 @@
 package embedded_test
 
 import (
+	"errors"
 	"testing"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
 	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sources/embedded"
 	"github.com/sidepost/sidepost/sources/sourcetest"
@@ -14,5 +18,30 @@ func TestContract(t *testing.T) {
 		connect := func(b *broker.Broker, s *broker.Subscription) proxy.Source { return embedded.New(b, s, perKey) }
 		open := func(t *testing.T, ordered bool) sourcetest.Fixture { return sourcetest.OnBroker(t, ordered, connect) }
 		t.Run(name, sourcetest.Suite{Open: open, FakeTime: true}.Run)
+	}
+}
+
+func TestForwardNamesTheLettersThatWouldBeDiscarded(t *testing.T) {
+	const dead = "projects/p/topics/dead"
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	b, err := broker.Open(t.TempDir(), broker.Options{})
+	must(err)
+	defer func() { must(b.Close()) }()
+	must(b.CreateTopic(&pubsubpb.Topic{Name: dead}))
+	s, err := b.CreateSubscription(&pubsubpb.Subscription{Name: "projects/p/subscriptions/dead", Topic: dead, Filter: "attributes:wanted"}, broker.FromAPI)
+	must(err)
+
+	wanted := message.Message{Attributes: message.Attributes{{Key: "wanted"}}}
+	err = embedded.New(b, s, 1).Forward(t.Context(), dead, []message.Message{wanted, {Data: []byte("other")}, wanted})
+	if refused, ok := errors.AsType[*proxy.Refused](err); !ok || len(refused.Guilty) != 1 || refused.Guilty[1] == "" {
+		t.Errorf("got %#v, want a refusal of the second letter", err)
+	}
+	if n := b.Bytes(); n != 0 {
+		t.Errorf("%d bytes were published", n)
 	}
 }
