@@ -13,7 +13,8 @@ import (
 
 const (
 	progressInterval = 100 * time.Millisecond
-	drainTimeout     = 8 * time.Second
+	// finishTimeout bounds each last step: finalizing an open file, and handing letters back.
+	finishTimeout = 8 * time.Second
 	// maxSetAside bounds the letters that one run can hold without delivering them.
 	maxSetAside = 100_000
 )
@@ -27,6 +28,8 @@ type Job struct {
 	Sink  proxy.Sink
 	// Options are those of the subscription whose letters are wanted.
 	Options proxy.Options
+	// DrainTimeout is how long the deliveries under way get if the run is interrupted.
+	DrainTimeout time.Duration
 }
 
 // Run tries each letter once, and calls progress as it goes. A letter is acked
@@ -46,10 +49,11 @@ func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Red
 	ticker := time.NewTicker(progressInterval)
 	defer ticker.Stop()
 	var err error
+	grace := finishTimeout
 	for done := false; !done && err == nil; {
 		select {
 		case <-ctx.Done():
-			err = errors.New("interrupted")
+			grace, err = j.DrainTimeout, errors.New("interrupted")
 		case <-ticker.C:
 			progress(snapshot())
 			source.extendSetAside(ctx)
@@ -57,7 +61,7 @@ func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Red
 		}
 	}
 
-	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
 	p.Drain(finishing)
 	err = errors.Join(err, source.handBack(context.WithoutCancel(ctx)))

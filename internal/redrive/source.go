@@ -131,7 +131,7 @@ func (s *source) extendSetAside(ctx context.Context) {
 
 // handBack is called once the proxy has stopped.
 func (s *source) handBack(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, drainTimeout)
+	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
 	_, err := s.Source.Settle(ctx, proxy.Release, 0, s.setAside)
 	return err

@@ -64,7 +64,7 @@ func (s *supervisor) redrive(ctx context.Context, name, dead string, progress fu
 	defer cancel()
 	defer context.AfterFunc(s.draining, cancel)()
 
-	job := redrive.Job{Quiet: externalQuiet}
+	job := redrive.Job{Quiet: externalQuiet, DrainTimeout: s.cfg.DrainTimeout}
 	if s.cfg.Source.Kind == config.Embedded {
 		job.Quiet = embeddedQuiet
 	}
