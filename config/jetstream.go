@@ -20,7 +20,7 @@ func (l *loader) checkNATS() {
 	checkFile("NATS_CREDENTIALS_FILE", c.NATSCredentialsFile, l.report)
 	checkFile("NATS_CA_FILE", c.NATSCAFile, l.report)
 	checkKeyPair("NATS_CERT_FILE", c.NATSCertFile, "NATS_KEY_FILE", c.NATSKeyFile, l.report)
-	if c.NATSReplicas > maxNATSReplicas || l.values["NATS_REPLICAS"] == "0" {
+	if c.NATSReplicas > maxNATSReplicas || c.NATSReplicas == 0 && l.values.has("NATS_REPLICAS") {
 		l.report("NATS_REPLICAS", "must be from 1 to %d", maxNATSReplicas)
 	}
 }
@@ -62,4 +62,5 @@ func (l *loader) finishJetStream() {
 	if !slices.ContainsFunc(c.Subscriptions, func(s Subscription) bool { return HasDestination(s.Subscription) }) {
 		l.noEffect("no subscription has a destination", "NATS_STREAM")
 	}
+	l.checkUnused()
 }

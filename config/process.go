@@ -20,7 +20,7 @@ func (l *loader) checkProcess(others map[string]string) {
 	c.PubSubEmulatorHost, c.StorageEmulatorHost = others["PUBSUB_EMULATOR_HOST"], others["STORAGE_EMULATOR_HOST"]
 
 	if c.Source.Kind == "" {
-		l.report("SOURCE", "must be embedded, pubsub, or nats:// URLs separated by commas")
+		l.report("SOURCE", "must be embedded, pubsub, or nats:// or tls:// URLs separated by commas")
 	}
 	onCloudRun := others["K_SERVICE"] != "" || others["CLOUD_RUN_JOB"] != "" || others["CLOUD_RUN_WORKER_POOL"] != ""
 	if onCloudRun && !l.values.has("SOURCE") {
@@ -116,7 +116,7 @@ func (l *loader) checkSigner() {
 }
 
 // checkUnused faults the settings of destinations that nothing declares. It
-// is for source pubsub, where no API can add one later.
+// is for the external sources, where no API can add one later.
 func (l *loader) checkUnused() {
 	unless := func(used func(Subscription) bool, reason string, names ...string) {
 		if !slices.ContainsFunc(l.config.Subscriptions, used) {
