@@ -17,6 +17,15 @@ groups:
         annotations:
           summary: "{{ $labels.subscription }} is falling behind"
           description: Raise the concurrency or rate limit, or add replicas.
+      # The only rule to fire when the broker cannot be pulled: nothing is then
+      # delivered, and source pubsub has no backlog metrics.
+      - alert: SidepostNotDelivering
+        expr: sum without (state) (sidepost_state{state!~"ACTIVE|STOPPED"}) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subscription }} cannot use its broker or its destination"
+          description: Run `sidepost status` for the cause and the remedy.
       - alert: SidepostDeliveriesFailing
         expr: |
           sum without (class) (rate(sidepost_deliveries_total{class!="ack"}[5m]))
