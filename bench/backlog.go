@@ -35,8 +35,7 @@ type backlog struct {
 	size           int64    // of a message, for flow control
 
 	mu      sync.Mutex
-	started time.Time // when the first stream opened
-	next    int       // the first message never leased
+	next    int // the first message never leased
 	nacked  []int
 	holders []*stream // by message; nil unless it is leased
 	streams []*stream
@@ -50,23 +49,29 @@ type stream struct {
 
 // shape is how a scenario's messages differ from the usual.
 type shape struct {
-	keys   int                // ordering keys, which the messages take in turn
-	encode func(order) []byte // into the binary encoding of a topic schema
+	keys   int                      // ordering keys, which the messages take in turn
+	encode func(orderFields) []byte // into the binary encoding of a topic schema
+}
+
+func (s shape) payload(o order) []byte {
+	if s.encode == nil {
+		return o
+	}
+	return s.encode(o.fields())
 }
 
 func newBacklog(l *ledger, s shape) (*backlog, error) {
-	zero := strings.Repeat("0", numberWidth)
-	ackID := zero + strings.Repeat("UAYWLF1GSFE3GQhoUQ5PXiM_", ackIDLength)[:ackIDLength-numberWidth]
+	ackID := firstNumber + strings.Repeat("UAYWLF1GSFE3GQhoUQ5PXiM_", ackIDLength)[:ackIDLength-numberWidth]
 	const idHead, keyHead = "17000000", "key-"
 	message := &pubsubpb.PubsubMessage{
-		Data:        l.order,
+		Data:        s.payload(l.order),
 		Attributes:  orderAttributes,
-		MessageId:   idHead + zero,
+		MessageId:   idHead + firstNumber,
 		PublishTime: timestamppb.New(time.Now().Truncate(time.Millisecond)),
 	}
 	var properties []byte
 	if s.keys > 0 {
-		message.OrderingKey = keyHead + zero
+		message.OrderingKey = keyHead + firstNumber
 		var err error
 		properties, err = proto.Marshal(&pubsubpb.StreamingPullResponse{SubscriptionProperties: &pubsubpb.StreamingPullResponse_SubscriptionProperties{MessageOrderingEnabled: true}})
 		if err != nil {
@@ -74,7 +79,7 @@ func newBacklog(l *ledger, s shape) (*backlog, error) {
 		}
 	}
 	if s.encode != nil {
-		message.Data, message.Attributes = s.encode(l.order), schemaAttributes()
+		message.Attributes = schemaAttributes()
 	}
 	encoded, err := proto.Marshal(&pubsubpb.StreamingPullResponse{ReceivedMessages: []*pubsubpb.ReceivedMessage{{AckId: ackID, Message: message}}})
 	if err != nil {
@@ -86,10 +91,10 @@ func newBacklog(l *ledger, s shape) (*backlog, error) {
 		stamps: []int{
 			bytes.Index(encoded, []byte(ackID)),
 			bytes.Index(encoded, []byte(message.MessageId)) + len(idHead),
-			bytes.Index(encoded, message.Data) + bytes.Index(message.Data, []byte(zero)),
+			bytes.Index(encoded, message.Data) + bytes.Index(message.Data, []byte(firstNumber)),
 		},
 		keys:       s.keys,
-		keyStamp:   bytes.Index(encoded, []byte(keyHead+zero)) + len(keyHead),
+		keyStamp:   bytes.Index(encoded, []byte(keyHead+firstNumber)) + len(keyHead),
 		properties: properties,
 		size:       int64(proto.Size(message)),
 		holders:    make([]*stream, len(l.arrived)),
@@ -107,9 +112,7 @@ func (b *backlog) open(maxMessages, maxBytes int64) *stream {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.started.IsZero() {
-		b.started = time.Now()
-	}
+	b.ledger.begin()
 	b.streams = append(b.streams, s)
 	return s
 }
@@ -119,12 +122,6 @@ func (b *backlog) close(s *stream) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.streams = slices.DeleteFunc(b.streams, func(other *stream) bool { return other == s })
-}
-
-func (b *backlog) elapsed() time.Duration {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return time.Since(b.started)
 }
 
 // lease returns a response with what s has room for, or nil.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -32,8 +31,14 @@ const orderColumns = `{"fields":[
 		{"name":"zip","type":"STRING","mode":"NULLABLE"}]},
 	{"name":"note","type":"STRING","mode":"NULLABLE"}]}`
 
-// orderValues is how many top-level values an order's row has, with each tag as one.
-const orderValues, briefValues = 10, 5
+// values is how many top-level values the order's row has, with each tag as one.
+func (o orderFields) values() int {
+	const always, customerAndAddress = 5, 2
+	if o.Customer == "" {
+		return always
+	}
+	return always + customerAndAddress + len(o.Tags)
+}
 
 // writeService is a Storage Write API with one table. It looks at a row's id,
 // its note and how many values it has, and decodes nothing.
@@ -64,11 +69,7 @@ func (s writeService) GetWriteStream(_ context.Context, request *storagepb.GetWr
 }
 
 func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) error {
-	numbers, note := map[string]protowire.Number{}, s.ledger.order.note()
-	want := orderValues
-	if s.ledger.order.brief() {
-		want = briefValues
-	}
+	numbers, want := map[string]protowire.Number{}, s.ledger.order.fields()
 	written := &storagepb.AppendRowsResponse{Response: &storagepb.AppendRowsResponse_AppendResult_{AppendResult: &storagepb.AppendRowsResponse_AppendResult{}}}
 	for {
 		request, err := call.Recv()
@@ -91,10 +92,10 @@ func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) 
 				case dataField:
 					n, hasData = s.ledger.order.numberOf(f.Bytes)
 				case noteField:
-					hasNote = bytes.Equal(f.Bytes, note)
+					hasNote = f.Text() == want.Note
 				}
 			}
-			s.ledger.record(n, hasData || hasID && hasNote && values >= want)
+			s.ledger.record(n, hasData || hasID && hasNote && values >= want.values())
 		}
 		if err := call.Send(written); err != nil {
 			return err

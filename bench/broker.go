@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"os"
 )
 
 const (
@@ -24,18 +23,19 @@ type brokerResult struct {
 func (s session) compareBrokers(ctx context.Context, programs []program) error {
 	publishes, drains := make([][]result, len(programs)), make([][]result, len(programs))
 	starts := make([][]float64, len(programs))
-	emulatorCount := min(s.count, emulatorBytes/s.size)
+	count := s.messages()
+	emulatorCount := min(count, emulatorBytes/len(s.order))
 	for round := range s.runs {
 		for i, p := range programs {
 			var r brokerResult
 			var err error
 			switch p.name {
 			case "jetstream":
-				r, err = tryBroker(ctx, s, natsBroker(p), s.count, true)
+				r, err = tryBroker(ctx, s, natsBroker(p), count, true)
 			case "emulator":
 				r, err = tryBroker(ctx, s, emulatorBroker(p), emulatorCount, false)
 			default:
-				r, err = tryBroker(ctx, s, embeddedBroker(p), s.count, true)
+				r, err = tryBroker(ctx, s, embeddedBroker(p), count, true)
 			}
 			if err != nil {
 				return err
@@ -45,17 +45,14 @@ func (s session) compareBrokers(ctx context.Context, programs []program) error {
 		}
 	}
 
-	title, drained := s.title("broker publish"), programs
+	s.report("broker publish", count, programs, publishes)
+	drained := programs
 	if last := len(programs) - 1; programs[last].name == "emulator" {
-		title, drained = fmt.Sprintf("%s (%d messages to the emulator)", title, emulatorCount), programs[:last]
-	}
-	if err := report(os.Stdout, title, programs, publishes); err != nil {
-		return err
+		fmt.Printf("The emulator was sent %d messages.\n", emulatorCount)
+		drained = programs[:last]
 	}
 	if len(drained) > 0 {
-		if err := report(os.Stdout, s.title("broker drain"), drained, drains); err != nil {
-			return err
-		}
+		s.report("broker drain", count, drained, drains)
 	}
 	fmt.Printf("\nbroker start: from exec to the first answer, median of %d\n", s.runs)
 	for i, p := range programs {
@@ -67,7 +64,7 @@ func (s session) compareBrokers(ctx context.Context, programs []program) error {
 func tryBroker[C brokerClient](ctx context.Context, s session, p brokerProgram[C], count int, drain bool) (r brokerResult, err error) {
 	err = s.inFolder(func(dir string) error {
 		return p.with(ctx, s.cores, dir, func(ctx context.Context, n node[C]) (err error) {
-			r.ready = n.ready.Seconds() * 1000
+			r.ready = milliseconds(n.ready)
 			if r.publish, err = n.fill(ctx, s.order, count); err != nil || !drain {
 				return err
 			}
@@ -86,14 +83,4 @@ func (n node[C]) fill(ctx context.Context, o order, count int) (result, error) {
 		return result{}, err
 	}
 	return n.measure(count, func() error { return n.client.publish(ctx, o, count) })
-}
-
-// inFolder gives use a folder for a broker's data, and frees the disk afterwards.
-func (s session) inFolder(use func(dir string) error) error {
-	dir, err := os.MkdirTemp(s.dir, "run-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	return use(dir)
 }

@@ -24,16 +24,16 @@ type measureCall func(ctx context.Context, r rig, count int) (result, error)
 
 // calls measures each way to publish and to receive, on a new broker.
 func (s session) calls(ctx context.Context, programs []program) error {
-	many := min(s.count, usualCount)
-	few := max(1, many/10)
-	fmt.Printf("\ncalls: 1 KiB, median of %d; %d publish requests in flight, or one command, whose own CPU counts too\n", s.runs, publishRequests)
+	many, batch := s.usualCount(), batchOf(len(s.order))
+	few := min(many, 10_000)
+	fmt.Printf("\ncalls, %d bytes: median of %d; batches of %d; %d requests in flight, or one command, whose own CPU counts too\n", len(s.order), s.runs, batch, publishRequests)
 	fmt.Printf("%-28s %9s %9s %11s\n", "call", "messages", "msgs/s", "CPU µs/msg")
 	for _, c := range []call{
 		{"gRPC publish, singly", few, false, publishing(1, publishRequests, rig.publishGRPC)},
-		{"gRPC publish, 100 at a time", many, false, publishing(publishBatch, publishRequests, rig.publishGRPC)},
+		{"gRPC publish, batched", many, false, publishing(batch, publishRequests, rig.publishGRPC)},
 		{"REST publish, singly", few, false, publishing(1, publishRequests, rig.publishREST)},
-		{"REST publish, 100 at a time", many, false, publishing(publishBatch, publishRequests, rig.publishREST)},
-		{"command, singly", max(1, many/1000), false, publishingByCommand(1)},
+		{"REST publish, batched", many, false, publishing(batch, publishRequests, rig.publishREST)},
+		{"command, singly", min(many, 20), false, publishingByCommand(1)},
 		{"command, all at once", many, false, publishingByCommand(many)},
 		{"Pull", many, false, receiving(rig.pull)},
 		{"Pull, exactly-once", many, true, receiving(rig.pull)},

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path"
-	"syscall"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -33,9 +31,9 @@ const (
 
 // growth compares a usual load with one that is ten times as large in one respect.
 func (s session) growth(ctx context.Context, programs []program) error {
-	n := min(s.count, usualCount)
+	n := s.usualCount()
 	keys, few := max(1, n/20), max(1, n/20)
-	fmt.Printf("\ngrowth: 1 KiB, median of %d; the target for CPU is a ratio within 1.3\n", s.runs)
+	fmt.Printf("\ngrowth, %d bytes: median of %d; the target for CPU is a ratio within 1.3\n", len(s.order), s.runs)
 	for _, g := range []struct {
 		name         string
 		size         int
@@ -106,19 +104,7 @@ func (l load) inspect(ctx context.Context, r rig, f figures) error {
 	if name := path.Base(nthSubscription(l.subscriptions - 1)); !bytes.Contains(output, []byte(name)) {
 		return fmt.Errorf("status does not list %s:\n%s", name, output)
 	}
-	process, err := os.FindProcess(r.pid)
-	if err != nil {
-		return err
-	}
-	if err := process.Signal(syscall.SIGTERM); err != nil {
-		return err
-	}
-	select {
-	case <-ctx.Done(): // the broker has exited
-		return nil
-	case <-time.After(stallLimit):
-		return errors.New("the broker did not stop on SIGTERM")
-	}
+	return r.terminate(ctx)
 }
 
 func (l load) drain(ctx context.Context, r rig, f figures) error {

@@ -26,7 +26,7 @@ type arrival struct {
 // latency times one message at a time from publish to push. It takes turns
 // with a bare write and fsync, so that a slow spell of the disk falls on both.
 func (s session) latency(ctx context.Context, programs []program) error {
-	count := min(s.count, latencySamples) * s.runs
+	count := min(s.usualCount(), latencySamples) * s.runs
 	arrivals := make(chan arrival, count)
 	endpoint := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		var push struct{ Message struct{ Data []byte } }
@@ -57,7 +57,7 @@ func (s session) latency(ctx context.Context, programs []program) error {
 		return err
 	}
 	push, sync := median(pushes), median(syncs) // median sorts
-	fmt.Printf("\nlatency: %d messages of 1 KiB, one at a time\n%-16s %9s %9s\n", count, "", "median ms", "p99 ms")
+	fmt.Printf("\nlatency, %d bytes: %d messages, one at a time\n%-16s %9s %9s\n", len(s.order), count, "", "median ms", "p99 ms")
 	fmt.Printf("%-16s %9.3f %9.3f\n", "publish to push", push, pushes[count*99/100])
 	fmt.Printf("%-16s %9.3f %9.3f\n", "write and fsync", sync, syncs[count*99/100])
 	fmt.Printf("%-16s %9.3f (target: at most 1)\n", "difference", push-sync)

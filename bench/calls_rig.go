@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// usualCount is the usual backlog. A smaller -count shrinks the calls and growth benchmarks in proportion.
-const usualCount = 20_000
+// usualCount is the backlog of the calls and growth benchmarks, which has room to grow tenfold.
+func (s session) usualCount() int { return max(1, s.messages()/10) }
 
 // rig is the embedded broker with the ways in which users call it.
 type rig struct {
@@ -24,23 +24,16 @@ type rig struct {
 
 // withRig runs the embedded broker on the data in dir, at addresses that its commands can find.
 func (s session) withRig(ctx context.Context, p program, dir string, use func(context.Context, rig) error) error {
-	o, err := newOrder(1024)
-	if err != nil {
-		return err
-	}
 	admin, err := freeAddress(ctx)
 	if err != nil {
 		return err
 	}
-	broker := embeddedBroker(p)
-	listen := broker.listen
-	broker.listen = func(cmd *exec.Cmd, port string) error {
-		err := listen(cmd, port)
+	broker := embeddedBroker(p).also(func(cmd *exec.Cmd) error {
 		cmd.Env = append(cmd.Env, "SIDEPOST_ADMIN_ADDRESS="+admin.String())
-		return err
-	}
+		return nil
+	})
 	return broker.with(ctx, s.cores, dir, func(ctx context.Context, n node[pubsubClient]) error {
-		return use(ctx, rig{n, p.path, o})
+		return use(ctx, rig{n, p.path, s.order})
 	})
 }
 
@@ -61,9 +54,7 @@ func (r rig) createAll(ctx context.Context, subs ...*pubsubpb.Subscription) erro
 func (r rig) request(first, size int, key string) *pubsubpb.PublishRequest {
 	request := &pubsubpb.PublishRequest{Topic: topic}
 	for i := range size {
-		data := bytes.Clone(r.order)
-		stampNumber(data[len(orderHead):], first+i)
-		request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: data, Attributes: orderAttributes, OrderingKey: key})
+		request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: r.order.numbered(first + i), Attributes: orderAttributes, OrderingKey: key})
 	}
 	return request
 }

@@ -19,15 +19,11 @@ const (
 
 // crashWithBacklog publishes a long backlog, kills the broker and starts it again.
 func (s session) crashWithBacklog(ctx context.Context, programs []program) error {
-	o, err := newOrder(s.backlogSize)
-	if err != nil {
-		return fmt.Errorf("-backlog-size: %w", err)
-	}
 	p := embeddedBroker(programs[0])
 	return s.inFolder(func(dir string) error {
-		fmt.Printf("\nbacklog: %d messages of %d bytes, one run\n", s.backlog, s.backlogSize)
+		fmt.Printf("\nbacklog: %d messages of %d bytes, one run\n", s.backlog, len(s.order))
 		err := p.with(ctx, s.cores, dir, func(ctx context.Context, n node[pubsubClient]) error {
-			r, err := n.fill(ctx, o, s.backlog)
+			r, err := n.fill(ctx, s.order, s.backlog)
 			if err == nil {
 				fmt.Printf("publish:       %.0f msgs/s, peak %.1f MiB\n", r.rate, r.peak)
 			}
@@ -37,7 +33,7 @@ func (s session) crashWithBacklog(ctx context.Context, programs []program) error
 			return err
 		}
 		return p.with(ctx, s.cores, dir, func(ctx context.Context, n node[pubsubClient]) error {
-			l := newLedger(o, s.backlog)
+			l := newLedger(s.order, s.backlog)
 			first := make(chan time.Duration, 1)
 			l.onFirst = func() { first <- time.Since(n.started) }
 			r, err := n.measure(s.backlog, func() error { return drainChecked(ctx, n.client, l) })

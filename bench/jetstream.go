@@ -106,7 +106,7 @@ func (c natsClient) drain(ctx context.Context, l *ledger) error {
 		if l.consume(m.Data()); l.unacked.Load() == 0 {
 			signalOnce(received)
 		}
-	}, jetstream.PullMaxMessages(drainOutstanding))
+	}, jetstream.PullMaxMessagesWithBytesLimit(drainOutstanding, 32<<20))
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // ledger checks a run: every message must arrive intact before it is acked.
@@ -18,10 +20,12 @@ type ledger struct {
 	onFirst func()
 	// ackOnArrival is for a source whose acks the harness cannot see.
 	ackOnArrival bool
+	// begin returns the time of its first call.
+	begin func() time.Time
 }
 
 func newLedger(o order, count int) *ledger {
-	l := &ledger{order: o, arrived: make([]atomic.Bool, count), verdict: make(chan error, 1)}
+	l := &ledger{order: o, arrived: make([]atomic.Bool, count), verdict: make(chan error, 1), begin: sync.OnceValue(time.Now)}
 	l.unacked.Store(int64(count))
 	return l
 }
@@ -63,6 +67,11 @@ func (l *ledger) ack(n int) {
 	if l.unacked.Add(-1) == 0 {
 		l.end(nil)
 	}
+}
+
+// stopped fails the run, unless it is over.
+func (l *ledger) stopped(who string, err error) {
+	l.end(errors.Join(errors.New(who+" stopped early"), err))
 }
 
 // end gives the verdict, unless one has been given.

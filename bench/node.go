@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
-	"net/http/httptest"
+	"os"
 	"os/exec"
+	"syscall"
 	"time"
 )
 
@@ -30,6 +30,13 @@ type brokerProgram[C brokerClient] struct {
 	connect func(ctx context.Context, address string) (C, error)
 }
 
+// also returns the program with more settings, which override its own.
+func (p brokerProgram[C]) also(configure func(*exec.Cmd) error) brokerProgram[C] {
+	listen := p.listen
+	p.listen = func(cmd *exec.Cmd, port string) error { return errors.Join(listen(cmd, port), configure(cmd)) }
+	return p
+}
+
 // node is a running broker.
 type node[C brokerClient] struct {
 	client  C
@@ -46,16 +53,12 @@ func (p brokerProgram[C]) with(ctx context.Context, c cores, dir string, use fun
 	if err != nil {
 		return err
 	}
-	// Google's clients look for a metadata server; this keeps them on loopback.
-	metadata := httptest.NewServer(http.NotFoundHandler())
-	defer metadata.Close()
-
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	cmd, done := p.command(ctx, dir)
+	defer done()
 	var output head
-	cmd := exec.CommandContext(ctx, p.path)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, &output, &output
-	cmd.Env = []string{"HOME=" + dir, "GCE_METADATA_HOST=" + metadata.Listener.Addr().String()}
+	cmd.Stdout, cmd.Stderr = &output, &output
 	if err := p.listen(cmd, fmt.Sprint(address.Port)); err != nil {
 		return err
 	}
@@ -107,6 +110,23 @@ func (n node[C]) measure(count int, work func() error) (result, error) {
 	after, cpuErr := cpuTime(n.pid)
 	peak, peakErr := peakMemory(n.pid)
 	return newResult(count, elapsed, after-before, peak), errors.Join(cpuErr, peakErr)
+}
+
+// terminate sends SIGTERM, and waits for the end of ctx, which must be the node's.
+func (n node[C]) terminate(ctx context.Context) error {
+	process, err := os.FindProcess(n.pid)
+	if err != nil {
+		return err
+	}
+	if err := process.Signal(syscall.SIGTERM); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-time.After(stallLimit):
+		return errors.New("the broker did not stop on SIGTERM")
+	}
 }
 
 func freeAddress(ctx context.Context) (*net.TCPAddr, error) {

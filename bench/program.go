@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,40 +14,49 @@ import (
 	"github.com/sidepost/sidepost/internal/resource"
 )
 
-const (
-	module       = "github.com/sidepost/sidepost"
-	subscription = "projects/bench/subscriptions/orders"
-)
+const subscription = "projects/bench/subscriptions/orders"
+
+var errNeedsJetStream = errors.New("-programs must match both sidepost and jetstream")
 
 // program is Sidepost or one of its peers.
 type program struct {
 	name, path string
-	pkg        string // to build it from, unless the path is given
+	build      string // a shell command that builds it as $0, unless the path is given
 	// configure adds what makes the command do a job.
 	configure func(cmd *exec.Cmd, j job) error
 }
 
 func (p program) isPeer() bool { return p.name != "sidepost" }
 
+// command returns a command that inherits nothing, so that no credential, proxy
+// or tuning reaches it. Call done once it has exited.
+func (p program) command(ctx context.Context, dir string) (cmd *exec.Cmd, done func()) {
+	// Google's clients look for a metadata server; this keeps them on loopback.
+	metadata := httptest.NewServer(http.NotFoundHandler())
+	cmd = exec.CommandContext(ctx, p.path)
+	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir, "GCE_METADATA_HOST=" + metadata.Listener.Addr().String()}
+	return cmd, metadata.Close
+}
+
 // preparePrograms returns the chosen programs that the benchmarks need, having built
-// into dir those that have a package.
+// into dir those whose path is not given.
 func preparePrograms(ctx context.Context, o *options, benchmarks []benchmark, dir string) ([]program, error) {
 	all := []program{
-		{name: "sidepost", pkg: module + "/cmd/sidepost", configure: configureSidepost},
-		{name: "forwarder", pkg: module + "/bench/forwarder", configure: configureForwarder},
+		{name: "sidepost", path: o.sidepost, build: `scripts/build.sh "$0"`, configure: configureSidepost},
+		{name: "forwarder", build: `go build -o "$0" ./bench/forwarder`, configure: configureForwarder},
 		{name: "bento", path: o.bento, configure: configureBento},
-		{name: "jetstream", pkg: "github.com/nats-io/nats-server/v2"},
+		{name: "jetstream", build: `go build -o "$0" github.com/nats-io/nats-server/v2`},
 		{name: "emulator", path: o.emulator}, // last, as it is left out of the drain table
 	}
 	var chosen []program
 	for _, p := range all {
-		needed := slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.measures(p) })
-		if !needed || !o.programs.MatchString(p.name) || p.pkg == "" && p.path == "" {
+		needed := slices.ContainsFunc(benchmarks, func(b benchmark) bool { return b.runs(p) })
+		if !needed || !o.programs.MatchString(p.name) || p.build == "" && p.path == "" {
 			continue
 		}
-		if p.pkg != "" {
+		if p.path == "" {
 			p.path = filepath.Join(dir, p.name)
-			build := exec.CommandContext(ctx, "go", "build", "-o", p.path, p.pkg)
+			build := exec.CommandContext(ctx, "sh", "-c", p.build, p.path)
 			build.Env = append(os.Environ(), "CGO_ENABLED=0")
 			if output, err := build.CombinedOutput(); err != nil {
 				return nil, fmt.Errorf("build %s: %w\n%s", p.name, err, output)
@@ -58,14 +69,13 @@ func preparePrograms(ctx context.Context, o *options, benchmarks []benchmark, di
 		chosen = append(chosen, p)
 	}
 	if len(chosen) == 0 {
-		return nil, errors.New("-programs matches no program of these scenarios; bento needs -bento, and the emulator -emulator")
+		return nil, errors.New("-programs matches no program of these benchmarks; bento needs -bento, and the emulator -emulator")
 	}
 	return chosen, nil
 }
 
 func configureSidepost(cmd *exec.Cmd, j job) error {
 	cmd.Env = append(cmd.Env,
-		"SIDEPOST_SOURCE=pubsub",
 		"SIDEPOST_PROJECT="+resource.Project(subscription),
 		"SIDEPOST_SUBSCRIPTION="+resource.ID(subscription),
 		"SIDEPOST_HEALTH_ADDRESS="+anyPort,

@@ -46,6 +46,18 @@ func embeddedBroker(p program) brokerProgram[pubsubClient] {
 	}, connectPubSub}
 }
 
+// declaringBroker is a Sidepost on any source that takes publishes, whose settings declare the topic.
+func declaringBroker(p program, configure func(*exec.Cmd) error) brokerProgram[pubsubClient] {
+	broker := embeddedBroker(p).also(configure)
+	broker.connect = func(ctx context.Context, address string) (pubsubClient, error) {
+		return dialPubSub(address, func(c pubsubpb.PublisherClient) error {
+			_, err := c.GetTopic(ctx, &pubsubpb.GetTopicRequest{Topic: topic})
+			return err
+		})
+	}
+	return broker
+}
+
 func emulatorBroker(p program) brokerProgram[pubsubClient] {
 	return brokerProgram[pubsubClient]{p, func(cmd *exec.Cmd, port string) error {
 		cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "JAVA_HOME="+os.Getenv("JAVA_HOME")) // its script looks for Java
@@ -100,14 +112,21 @@ func (c pubsubClient) create(ctx context.Context) error {
 	return err
 }
 
+// batchOf is how many payloads of a size go in a request, with room for base64.
+func batchOf(size int) int { return max(1, min(publishBatch, message.MaxRequestBytes/2/size)) }
+
 func (c pubsubClient) publish(ctx context.Context, o order, count int) error {
-	encoded, err := proto.Marshal(&pubsubpb.PublishRequest{Messages: []*pubsubpb.PubsubMessage{{Data: o, Attributes: orderAttributes}}})
+	return c.publishCopies(ctx, o, count)
+}
+
+// publishCopies numbers the copies of message 0, which may be in any encoding.
+func (c pubsubClient) publishCopies(ctx context.Context, payload []byte, count int) error {
+	encoded, err := proto.Marshal(&pubsubpb.PublishRequest{Messages: []*pubsubpb.PubsubMessage{{Data: payload, Attributes: orderAttributes}}})
 	if err != nil {
 		return err
 	}
 	header := wire.AppendField(nil, topicField, topic)
-	batch := max(1, min(publishBatch, (message.MaxRequestBytes-len(header))/len(encoded)))
-	stamp := bytes.Index(encoded, o) + len(orderHead)
+	batch, stamp := batchOf(len(payload)), bytes.Index(encoded, []byte(firstNumber))
 
 	var claimed atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)

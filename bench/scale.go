@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -37,7 +36,7 @@ const (
 // compareReplicas measures one replica against several on one JetStream server.
 func (s session) compareReplicas(ctx context.Context, programs []program) error {
 	if len(programs) != 2 {
-		return errors.New("-programs must match both sidepost and jetstream")
+		return errNeedsJetStream
 	}
 	table := fmt.Sprintf("\nscale: an endpoint of %v, %d pushes at once per replica, median of %d\n%-10s %12s %12s %6s\n",
 		scaleLatency, scaleConcurrency, s.runs, "", "1 replica/s", fmt.Sprint(scaleReplicas, " replicas/s"), "ratio")
@@ -97,26 +96,16 @@ func (f fleet) run(ctx context.Context) (rate float64, err error) {
 func (f fleet) backlog() int { return scaleBacklog * f.replicas / scaleReplicas }
 
 func (f fleet) replica(source, endpoint string) brokerProgram[pubsubClient] {
-	replica := embeddedBroker(f.sidepost)
-	listen := replica.listen
-	replica.listen = func(cmd *exec.Cmd, port string) error {
-		cmd.Env = slices.Concat(cmd.Env, []string{
-			"SIDEPOST_SOURCE=" + source,
-			"SIDEPOST_PROJECT=" + resource.Project(topic),
-			"SIDEPOST_TOPIC=" + topic,
-			"SIDEPOST_PUSH_ENDPOINT=" + endpoint,
-			"SIDEPOST_PUSH_MAX_CONCURRENCY=" + strconv.Itoa(scaleConcurrency),
-			"SIDEPOST_ENABLE_MESSAGE_ORDERING=" + strconv.FormatBool(f.keys > 0),
-		})
-		return listen(cmd, port)
-	}
-	replica.connect = func(ctx context.Context, address string) (pubsubClient, error) {
-		return dialPubSub(address, func(c pubsubpb.PublisherClient) error {
-			_, err := c.GetTopic(ctx, &pubsubpb.GetTopicRequest{Topic: topic})
-			return err
-		})
-	}
-	return replica
+	return declaringBroker(f.sidepost, func(cmd *exec.Cmd) error {
+		cmd.Env = append(cmd.Env,
+			"SIDEPOST_SOURCE="+source,
+			"SIDEPOST_PROJECT="+resource.Project(topic),
+			"SIDEPOST_TOPIC="+topic,
+			"SIDEPOST_PUSH_ENDPOINT="+endpoint,
+			"SIDEPOST_PUSH_MAX_CONCURRENCY="+strconv.Itoa(scaleConcurrency),
+			"SIDEPOST_ENABLE_MESSAGE_ORDERING="+strconv.FormatBool(f.keys > 0))
+		return nil
+	})
 }
 
 // withReplicas calls use with a client of the last of n running replicas.
@@ -134,8 +123,7 @@ func (f fleet) publish(ctx context.Context, c pubsubClient) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4 * publishRequests)
 	for n := range f.backlog() {
-		m := &pubsubpb.PubsubMessage{Data: slices.Clone(f.session.order), Attributes: orderAttributes}
-		stampNumber(m.Data[len(orderHead):], n)
+		m := &pubsubpb.PubsubMessage{Data: f.session.order.numbered(n), Attributes: orderAttributes}
 		if f.keys > 0 {
 			m.OrderingKey = fmt.Sprint("customer-", n%f.keys)
 		}

@@ -13,14 +13,12 @@ type scenario struct {
 	// before it confirms it, and returns when the listener closes.
 	serve func(net.Listener, *ledger) error
 	// rest answers the REST calls of a destination whose own protocol is gRPC. It may be nil.
-	rest http.HandlerFunc
+	rest http.Handler
 	// job says how each program delivers to the stand-in.
 	job func(site) job
 	// peers are those set up for this job.
 	peers []string
 	shape shape
-	// filtered says that the subscription has a filter.
-	filtered bool
 	// files says that the destination takes files.
 	files bool
 	// most bounds the count of a scenario that is slow by nature.
@@ -30,9 +28,6 @@ type scenario struct {
 	// window, if set, ends a run early, and its rate is that of the last second.
 	window time.Duration
 }
-
-// embeddable reports whether plain messages in a plain subscription are its backlog.
-func (s scenario) embeddable() bool { return !s.filtered && s.shape.keys == 0 && s.shape.encode == nil }
 
 // count returns how many messages a run takes, given that it may take limit.
 func (s scenario) count(limit, size int) int {
@@ -49,6 +44,7 @@ func (s scenario) count(limit, size int) int {
 type site struct {
 	address, restURL string // of the stand-in
 	size             int    // of a payload
+	source           string
 }
 
 type job struct {
@@ -63,16 +59,16 @@ type job struct {
 var allPeers, forwarderOnly = []string{"forwarder", "bento"}, []string{"forwarder"}
 
 var scenarios = []scenario{
-	{name: "push", serve: endpoint{}.serve, job: pushJob, peers: allPeers, most: 50_000},
-	{name: "push-tls", serve: endpoint{secure: true}.serve, job: tlsJob, peers: forwarderOnly, most: 40_000},
-	{name: "push-unwrapped", serve: endpoint{unwrapped: true}.serve, job: pushWith("SIDEPOST_PUSH_NO_WRAPPER=true"), most: 50_000},
-	{name: "push-ordered-1", serve: endpoint{keys: 1}.serve, job: pushJob, peers: forwarderOnly, shape: shape{keys: 1}, most: 10_000},
-	{name: "push-ordered-10000", serve: endpoint{keys: 10_000}.serve, job: pushJob, peers: forwarderOnly, shape: shape{keys: 10_000}, most: 40_000},
-	{name: "push-filtered", serve: endpoint{}.serve, job: pushWith("SIDEPOST_MESSAGE_FILTER=" + passingFilter), filtered: true, most: 50_000},
-	{name: "push-transformed", serve: endpoint{}.serve, job: transformJob, most: 20_000},
-	{name: "push-poison", serve: endpoint{poisoned: true}.serve, job: pushJob, poisoned: true, window: 5 * time.Second, most: 50_000},
+	{name: "push", serve: endpoint{}.serve, job: pushJob, peers: allPeers, most: 200_000},
+	{name: "push-tls", serve: endpoint{secure: true}.serve, job: tlsJob, peers: forwarderOnly, most: 200_000},
+	{name: "push-unwrapped", serve: endpoint{unwrapped: true}.serve, job: pushWith("SIDEPOST_PUSH_NO_WRAPPER=true"), most: 200_000},
+	{name: "push-ordered-1", serve: endpoint{keys: 1}.serve, job: pushJob, peers: forwarderOnly, shape: shape{keys: 1}, most: 50_000},
+	{name: "push-ordered-10000", serve: endpoint{keys: 10_000}.serve, job: pushJob, peers: forwarderOnly, shape: shape{keys: 10_000}, most: 200_000},
+	{name: "push-filtered", serve: endpoint{}.serve, job: pushWith("SIDEPOST_MESSAGE_FILTER=" + passingFilter), most: 200_000},
+	{name: "push-transformed", serve: endpoint{}.serve, job: transformJob, most: 100_000},
+	{name: "push-poison", serve: endpoint{poisoned: true}.serve, job: pushJob, poisoned: true, window: 5 * time.Second, most: 200_000},
 	{name: "push-slow", serve: endpoint{delay: 100 * time.Millisecond}.serve, job: pushJob, window: 5 * time.Second},
-	{name: "bigquery", serve: serveBigQuery, rest: describeTable, job: bigQueryJob, peers: allPeers, most: 100_000},
+	{name: "bigquery", serve: serveBigQuery, rest: http.HandlerFunc(describeTable), job: bigQueryJob, peers: allPeers},
 	{name: "bigquery-data", serve: serveDataTable, job: dataJob},
 	{name: "bigquery-avro", serve: serveBigQuery, job: schemaJob("order.avsc", avroSchema), shape: shape{encode: encodeAvro}},
 	{name: "bigquery-proto", serve: serveBigQuery, job: schemaJob("order.proto", protoSchema), shape: shape{encode: encodeProto}},

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"maps"
 	"math"
-	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -34,11 +33,11 @@ message Order {
 // schemaJob writes to BigQuery by a topic schema.
 func schemaJob(file, definition string) func(site) job {
 	return func(s site) job {
-		return job{
-			files: map[string]string{file: definition},
-			sidepostEnv: append(dataJob(s).sidepostEnv, "SIDEPOST_USE_TOPIC_SCHEMA=true", "SIDEPOST_TOPIC=orders",
-				"SIDEPOST_SCHEMA_FILE="+file, "SIDEPOST_SCHEMA_REVISION="+schemaRevision, "SIDEPOST_MESSAGE_ENCODING=binary"),
+		env := append(dataJob(s).sidepostEnv, "SIDEPOST_USE_TOPIC_SCHEMA=true", "SIDEPOST_TOPIC="+topic, "SIDEPOST_SCHEMA_FILE="+file, "SIDEPOST_MESSAGE_ENCODING=binary")
+		if s.source == fromPubSub {
+			env = append(env, "SIDEPOST_SCHEMA_REVISION="+schemaRevision)
 		}
+		return job{files: map[string]string{file: definition}, sidepostEnv: env}
 	}
 }
 
@@ -50,29 +49,31 @@ func schemaAttributes() map[string]string {
 	return attributes
 }
 
-// encodeAvro returns a whole order, with the note of o, in avroSchema.
-func encodeAvro(o order) []byte {
+// encodeAvro returns a paid order in avroSchema.
+func encodeAvro(o orderFields) []byte {
 	texts := func(b []byte, values ...string) []byte {
 		for _, v := range values {
 			b = append(binary.AppendVarint(b, int64(len(v))), v...)
 		}
 		return b
 	}
-	b := binary.AppendVarint(texts(nil, strings.Repeat("0", numberWidth), "Ada Example"), 3)
-	b = append(binary.LittleEndian.AppendUint64(b, math.Float64bits(59.97)), 1)
-	b = append(texts(binary.AppendVarint(b, 3), "gift", "express", "fragile"), 0)
-	return texts(b, "1 Example Street", "Springfield", "12345", string(o.note()))
+	b := binary.AppendVarint(texts(nil, o.ID, o.Customer), o.Quantity)
+	b = append(binary.LittleEndian.AppendUint64(b, math.Float64bits(o.Total)), 1)
+	if len(o.Tags) > 0 {
+		b = texts(binary.AppendVarint(b, int64(len(o.Tags))), o.Tags...)
+	}
+	return texts(append(b, 0), o.Address.Street, o.Address.City, o.Address.Zip, o.Note)
 }
 
-// encodeProto returns a whole order, with the note of o, in protoSchema.
-func encodeProto(o order) []byte {
-	b := wire.AppendField(wire.AppendField(nil, 1, strings.Repeat("0", numberWidth)), 2, "Ada Example")
-	b = protowire.AppendVarint(protowire.AppendTag(b, 3, protowire.VarintType), 3)
-	b = protowire.AppendFixed64(protowire.AppendTag(b, 4, protowire.Fixed64Type), math.Float64bits(59.97))
-	b = protowire.AppendVarint(protowire.AppendTag(b, 5, protowire.VarintType), 1)
-	for _, tag := range []string{"gift", "express", "fragile"} {
+// encodeProto returns a paid order in protoSchema.
+func encodeProto(o orderFields) []byte {
+	b := wire.AppendField(wire.AppendField(nil, 1, o.ID), 2, o.Customer)
+	b = wire.AppendVarint(b, 3, uint64(o.Quantity))
+	b = protowire.AppendFixed64(protowire.AppendTag(b, 4, protowire.Fixed64Type), math.Float64bits(o.Total))
+	b = wire.AppendVarint(b, 5, 1)
+	for _, tag := range o.Tags {
 		b = wire.AppendField(b, 6, tag)
 	}
-	address := wire.AppendField(wire.AppendField(wire.AppendField(nil, 1, "1 Example Street"), 2, "Springfield"), 3, "12345")
-	return wire.AppendField(wire.AppendField(b, 7, address), 8, o.note())
+	address := wire.AppendField(wire.AppendField(wire.AppendField(nil, 1, o.Address.Street), 2, o.Address.City), 3, o.Address.Zip)
+	return wire.AppendField(wire.AppendField(b, 7, address), 8, o.Note)
 }

@@ -22,7 +22,7 @@ func must[T any](value T, err error) T {
 
 func serveBacklog(t *testing.T, count int) (*ledger, pubsubpb.SubscriberClient) {
 	t.Helper()
-	l := newLedger(must(newOrder(1024)), count)
+	l := newLedger(must(newOrder(1024, paddings["plain"])), count)
 	listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", anyPort))
 	server := newServer(must(newBacklog(l, shape{})))
 	go func() { _ = server.Serve(listener) }()
@@ -92,5 +92,15 @@ func TestARunPassesOnlyIfWhatWasAckedArrived(t *testing.T) {
 				t.Errorf("the verdict is %v, want %q", err, c.want)
 			}
 		})
+	}
+}
+
+func TestEveryPaddingGivesJSONOfTheSize(t *testing.T) {
+	for name, p := range paddings {
+		for _, size := range []int{100, 1024, 65536} {
+			if o := must(newOrder(size, p)); len(o) != size || !json.Valid(o) || o.fields().ID != firstNumber {
+				t.Errorf("%s padding of %d bytes gave %.200s", name, size, o)
+			}
+		}
 	}
 }

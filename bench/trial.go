@@ -3,10 +3,9 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"log"
 	"net"
-	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -21,18 +20,44 @@ const (
 	stallLimit = 90 * time.Second
 )
 
-// trial is one program draining one backlog. Its rate runs from the first
-// stream to the last ack, and its CPU time includes start-up.
+// compare has each program deliver the scenario's backlog.
+func (sc scenario) compare(s session, ctx context.Context, programs []program) error {
+	t := trial{session: s, scenario: sc, count: sc.count(s.messages(), len(s.order))}
+	if s.source == fromJetStream {
+		if len(programs) != 2 {
+			return errNeedsJetStream
+		}
+		programs, t.nats = programs[:1], programs[1]
+	}
+	results := make([][]result, len(programs))
+	// Programs take turns, so that a slow spell of the machine falls on all.
+	for round := range s.runs {
+		for i, p := range programs {
+			var r result
+			err := s.inFolder(func(dir string) (err error) {
+				t.program, t.dir = p, dir
+				r, err = t.run(ctx)
+				return err
+			})
+			if err != nil {
+				return fmt.Errorf("%s: %w", p.name, err)
+			}
+			log.Printf("%s, run %d, %s: %.0f msgs/s, %.2f µs/msg, %.0f MiB", sc.name, round+1, p.name, r.rate, r.cpu, r.peak)
+			results[i] = append(results[i], r)
+		}
+	}
+	s.report(sc.name+" from "+s.source, t.count, programs, results)
+	return nil
+}
+
+// trial is one program draining one backlog. Its CPU time includes start-up.
+// Its rate runs from the first stream to the last ack on source pubsub, and
+// otherwise from exec to the last arrival.
 type trial struct {
-	scenario scenario
-	program  program
-	order    order
-	count    int
-	cores    cores
-	dir      string
-	// embedded says that the backlog is in Sidepost's own broker. The run is
-	// then from exec to the last arrival.
-	embedded bool
+	session
+	scenario      scenario
+	program, nats program
+	count         int
 }
 
 type result struct {
@@ -58,93 +83,63 @@ func (t trial) expected() int {
 	return t.count
 }
 
-func (t trial) run(ctx context.Context) (result, error) {
+func (t trial) run(ctx context.Context) (r result, err error) {
 	var spare int
 	if t.scenario.files && limitedByBytes(len(t.order)) {
 		spare = fileMessages(len(t.order)) // a file may close only once a message does not fit
 	}
 	l := newLedger(t.order, t.count+spare)
-	l.ackOnArrival = t.embedded
 	l.unacked.Store(int64(t.expected()))
-	b, err := newBacklog(l, t.scenario.shape)
-	if err != nil {
-		return result{}, err
-	}
 
-	var servers sync.WaitGroup
-	defer servers.Wait()
-	var listen net.ListenConfig
-	source, err := listen.Listen(ctx, "tcp", anyPort)
+	destination, err := new(net.ListenConfig).Listen(ctx, "tcp", anyPort)
 	if err != nil {
 		return result{}, err
 	}
-	server := newServer(b)
-	defer server.Stop()
-	servers.Go(func() { l.end(errors.Join(errors.New("the Pub/Sub server stopped"), server.Serve(source))) })
-	destination, err := listen.Listen(ctx, "tcp", anyPort)
-	if err != nil {
-		return result{}, err
-	}
+	var serving sync.WaitGroup
+	defer serving.Wait()
 	defer destination.Close()
-	servers.Go(func() { l.end(errors.Join(errors.New("the destination stopped"), t.scenario.serve(destination, l))) })
-	// Google's clients look for a metadata server; this keeps them on loopback.
-	metadata := httptest.NewServer(http.NotFoundHandler())
-	defer metadata.Close()
-	restURL := metadata.URL
-	if t.scenario.rest != nil {
-		rest := httptest.NewServer(t.scenario.rest)
-		defer rest.Close()
-		restURL = rest.URL
-	}
+	serving.Go(func() { l.stopped("the destination", t.scenario.serve(destination, l)) })
+	rest := httptest.NewServer(t.scenario.rest)
+	defer rest.Close()
 
-	cmd := exec.CommandContext(ctx, t.program.path)
-	if cmd.Dir, err = os.MkdirTemp(t.dir, "run-"); err != nil {
+	cmd, done := t.program.command(ctx, t.dir)
+	defer done()
+	if err := t.configure(cmd, site{address: destination.Addr().String(), restURL: rest.URL}); err != nil {
 		return result{}, err
 	}
-	defer os.RemoveAll(cmd.Dir)
-	// Nothing is inherited, so no credential, proxy or tuning reaches the program.
-	cmd.Env = []string{"HOME=" + cmd.Dir, "PUBSUB_EMULATOR_HOST=" + source.Addr().String(), "GCE_METADATA_HOST=" + metadata.Listener.Addr().String()}
-	j := t.scenario.job(site{destination.Addr().String(), restURL, len(t.order)})
+	err = t.withSource(ctx, l, func(env []string) (err error) {
+		cmd.Env = append(cmd.Env, env...)
+		r, err = t.measure(cmd, l)
+		return err
+	})
+	return r, err
+}
+
+// configure makes cmd deliver to the stand-in at s.
+func (t trial) configure(cmd *exec.Cmd, s site) error {
+	s.size, s.source = len(t.order), t.source
+	j := t.scenario.job(s)
 	for name, content := range j.files {
 		if err := os.WriteFile(filepath.Join(cmd.Dir, name), []byte(content), 0o600); err != nil {
-			return result{}, err
+			return err
 		}
 	}
 	cmd.Env = append(cmd.Env, j.env...)
-	if err := t.program.configure(cmd, j); err != nil {
-		return result{}, err
-	}
-	if t.embedded {
-		if err := t.embed(ctx, cmd, len(l.arrived)); err != nil {
-			return result{}, err
-		}
-		b.started = time.Now()
-	}
-	return t.measure(cmd, b)
+	return t.program.configure(cmd, j)
 }
 
-// embed leaves a backlog in the folder of cmd, and makes that its source.
-func (t trial) embed(ctx context.Context, cmd *exec.Cmd, count int) error {
-	// Of two values of a variable, the later counts.
-	cmd.Env = append(cmd.Env, "SIDEPOST_SOURCE=embedded", "SIDEPOST_TOPIC=orders", "SIDEPOST_API_ADDRESS="+anyPort)
-	return embeddedBroker(t.program).with(ctx, t.cores, cmd.Dir, func(ctx context.Context, n node[pubsubClient]) error {
-		_, err := n.fill(ctx, t.order, count)
-		return err
-	})
-}
-
-func (t trial) measure(cmd *exec.Cmd, b *backlog) (result, error) {
+func (t trial) measure(cmd *exec.Cmd, l *ledger) (result, error) {
 	var output head
 	cmd.Stdout, cmd.Stderr = &output, &output
 	if err := t.cores.start(cmd); err != nil {
 		return result{}, err
 	}
 	var process sync.WaitGroup
-	process.Go(func() { b.ledger.end(errors.Join(errors.New("it exited early"), cmd.Wait())) })
+	process.Go(func() { l.stopped("the program", cmd.Wait()) })
 
-	lastRate, err := awaitWindow(b.ledger, t.scenario.window)
-	acked := t.expected() - int(max(0, b.ledger.unacked.Load()))
-	elapsed := b.elapsed()
+	lastRate, err := awaitWindow(l, t.scenario.window)
+	acked := t.expected() - int(max(0, l.unacked.Load()))
+	elapsed := time.Since(l.begin())
 	var peak int64
 	if err == nil {
 		peak, err = peakMemory(cmd.Process.Pid)
@@ -157,7 +152,7 @@ func (t trial) measure(cmd *exec.Cmd, b *backlog) (result, error) {
 	cpu := cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 	r := newResult(acked, elapsed, cpu, peak)
 	r.rate = cmp.Or(lastRate, r.rate)
-	r.duplicates = b.ledger.duplicates.Load()
+	r.duplicates = l.duplicates.Load()
 	return r, nil
 }
 
