@@ -20,6 +20,9 @@ const (
 	// baseWindow plus what targetRate needs at the endpoint's latency.
 	baseWindow = 64
 	targetRate = 15_000
+	// Growth slows an endpoint with handshakes, which would call for more growth.
+	// So at baseWindow, and each fourfold of it, the window rests this many rounds.
+	restRounds = 2
 
 	// failureStreak first attempts that fail with no success between them pause the subscription.
 	failureStreak = 20
@@ -36,6 +39,7 @@ type pace struct {
 	maxWindow int
 	peak      int           // most batches at once since the last relax
 	latency   time.Duration // moving average
+	rested    int           // successes for which growth has waited
 
 	limiter   *rate.Limiter // nil without a rate limit
 	notBefore time.Time
@@ -98,9 +102,19 @@ func (p *pace) succeeded(latency time.Duration, running int) {
 	switch ceiling := min(p.maxWindow, baseWindow+int(p.latency.Seconds()*targetRate)); {
 	case p.window > ceiling:
 		p.window--
-	case p.window < ceiling && running*2 > p.window:
+	case p.window == ceiling || running*2 <= p.window:
+	case isLanding(p.window) && p.rested < restRounds*p.window:
+		p.rested++
+	case isLanding(p.window):
+		p.rested = 0
+		fallthrough
+	default:
 		p.window++
 	}
+}
+
+func isLanding(window int) bool {
+	return window == baseWindow || window == 4*baseWindow || window == 16*baseWindow
 }
 
 // failed counts a message's first failure. Its later ones say nothing new
