@@ -89,19 +89,13 @@ func (c *conn) step(fd uintptr) (done bool) {
 
 func (c *conn) send() {
 	c.sent = true
-	e := encoders.Get().(*encoder)
-	out := e.encode(c.request)
-	if len(out) <= maxInline {
-		_, c.writeErr = c.stream.Write(out)
-		e.release()
+	e, length := startRequest(c.request)
+	if length <= maxInline {
+		c.writeErr = e.finish(c.stream)
 		return
 	}
 	// The endpoint may refuse a large request and stop reading it.
 	result := make(chan error, 1)
 	c.writing = result
-	go func() {
-		_, err := c.stream.Write(out)
-		e.release()
-		result <- err
-	}()
+	go func() { result <- e.finish(c.stream) }()
 }

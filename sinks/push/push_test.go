@@ -269,11 +269,11 @@ func benchmarkMessage() *message.Message {
 }
 
 func BenchmarkEncode(b *testing.B) {
-	var e encoder
 	req := request{format: newSink(b, "http://localhost/push").format, message: benchmarkMessage()}
 	b.ReportAllocs()
 	for b.Loop() {
-		e.encode(req)
+		e, _ := startRequest(req)
+		_ = e.finish(io.Discard)
 	}
 }
 

@@ -33,7 +33,10 @@ func (s *Sink) Preview(m *message.Message) string {
 	if s.tokens != nil {
 		req.token = redact.Mask
 	}
-	head, body, _ := strings.Cut(string(new(encoder).encode(req)), "\r\n\r\n")
+	var text strings.Builder
+	e, _ := startRequest(req)
+	_ = e.finish(&text) // a Builder takes everything
+	head, body, _ := strings.Cut(text.String(), "\r\n\r\n")
 	if !utf8.ValidString(body) || strings.ContainsFunc(body, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }) {
 		body = strconv.Quote(body)
 	}

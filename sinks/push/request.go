@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"slices"
 	"strconv"
@@ -104,8 +105,11 @@ type traceContext struct{ parent, state string }
 // An encoder holds a request's bytes. It is borrowed only while they are being
 // written, so a few serve thousands of connections.
 type encoder struct {
-	out      []byte
+	out      []byte // encoded and not yet written
+	data     []byte // not yet encoded
+	wrapped  bool
 	envelope []byte
+	after    []byte // the part of envelope that follows the data
 	// Messages that were published together share their time, so it is kept as text.
 	time     time.Time
 	timeText []byte
@@ -113,16 +117,13 @@ type encoder struct {
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
-func (e *encoder) release() {
-	const largestKept = 1 << 20
-	if cap(e.out) <= largestKept {
-		encoders.Put(e)
-	}
-}
+// pieceBytes is how much data goes in one write, so that a large message is
+// never in memory twice. As a multiple of three, it needs no padding in base64.
+const pieceBytes = 3 * 64 << 10
 
-// encode returns the whole request, which is valid until e is used again.
-func (e *encoder) encode(r request) []byte {
-	m := r.message
+// startRequest encodes what comes before the data, and works out the request's length.
+func startRequest(r request) (e *encoder, length int) {
+	e, m := encoders.Get().(*encoder), r.message
 	if !m.PublishTime.Equal(e.time) || len(e.timeText) == 0 {
 		e.time, e.timeText = m.PublishTime, m.PublishTime.UTC().AppendFormat(e.timeText[:0], message.TimeLayout)
 	}
@@ -150,18 +151,37 @@ func (e *encoder) encode(r request) []byte {
 		b = r.appendMetadata(b, e.timeText)
 	}
 
-	if r.wrapped {
-		before, after := e.wrap(r)
-		size := base64.StdEncoding.EncodedLen(len(m.Data))
-		length := len(before) + size + len(after)
-		b = append(slices.Grow(endHeaders(b, length), length), before...)
-		base64.StdEncoding.Encode(b[len(b):len(b)+size], m.Data)
-		b = append(b[:len(b)+size], after...)
-	} else {
-		b = append(endHeaders(b, len(m.Data)), m.Data...)
+	var before []byte
+	size := len(m.Data)
+	if e.data, e.wrapped, e.after = m.Data, r.wrapped, nil; r.wrapped {
+		before, e.after = e.wrap(r)
+		size = base64.StdEncoding.EncodedLen(size) + len(e.after)
 	}
-	e.out = b
-	return b
+	e.out = append(endHeaders(b, len(before)+size), before...)
+	return e, len(e.out) + size
+}
+
+// finish writes the request, and gives e back.
+func (e *encoder) finish(w io.Writer) (err error) {
+	for more := true; more && err == nil; {
+		piece := e.data[:min(len(e.data), pieceBytes)]
+		if e.wrapped {
+			at, size := len(e.out), base64.StdEncoding.EncodedLen(len(piece))
+			e.out = slices.Grow(e.out, size+len(e.after))[:at+size]
+			base64.StdEncoding.Encode(e.out[at:], piece)
+		} else {
+			e.out = append(e.out, piece...)
+		}
+		e.data = e.data[len(piece):]
+		if more = len(e.data) > 0; !more {
+			e.out = append(e.out, e.after...)
+		}
+		_, err = w.Write(e.out)
+		e.out = e.out[:0]
+	}
+	e.data = nil
+	encoders.Put(e)
+	return err
 }
 
 // wrap returns the envelope on either side of the data, so that the body's
