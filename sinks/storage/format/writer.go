@@ -32,13 +32,13 @@ type Writer struct {
 	encoder encoder
 
 	// These are set by the first message that is accepted.
-	buffer   *buffer
+	buffer   *buffer // for an Avro block
 	file     file
 	revision *schema.Revision
 }
 
-// NewWriter starts a file. Nothing reaches w before a message is accepted.
-// Looking up a schema ends with ctx.
+// NewWriter starts a file. Nothing reaches w before a message is accepted,
+// and w should buffer small writes. Looking up a schema ends with ctx.
 func (f *Format) NewWriter(ctx context.Context, w io.Writer) *Writer {
 	return &Writer{ctx: ctx, out: w, encoder: encoder{Format: f}}
 }
@@ -67,11 +67,11 @@ func (w *Writer) Add(m *message.Message) error {
 }
 
 func (w *Writer) start(first record) (err error) {
-	w.buffer, w.revision = buffers.Get().(*buffer), first.revision
-	if w.encoder.avro {
+	if w.revision = first.revision; w.encoder.avro {
+		w.buffer = buffers.Get().(*buffer)
 		w.file, err = avro.NewContainer(w.out, first.definition, w.buffer[:])
 	} else {
-		w.file = &textFile{w: w.out, pending: w.buffer[:0]}
+		w.file = &textFile{w: w.out}
 	}
 	return err
 }
@@ -98,34 +98,21 @@ func (w *Writer) Close() error {
 	return err
 }
 
-// A textFile is like a bufio.Writer, but borrows its buffer.
+// A textFile has no framing, and so needs no buffer of its own.
 type textFile struct {
-	w       io.Writer
-	pending []byte
-	size    int64
-	err     error
+	w    io.Writer
+	size int64
 }
 
 func (t *textFile) Append(head, tail []byte) error {
-	for _, b := range [...][]byte{head, tail} {
-		t.size += int64(len(b))
-		for len(b) > 0 {
-			if len(t.pending) == cap(t.pending) && t.Flush() != nil {
-				return t.err
-			}
-			n := min(len(b), cap(t.pending)-len(t.pending))
-			t.pending, b = append(t.pending, b[:n]...), b[n:]
-		}
+	t.size += int64(len(head) + len(tail))
+	if _, err := t.w.Write(head); err != nil {
+		return err
 	}
-	return t.err
+	_, err := t.w.Write(tail)
+	return err
 }
 
-func (t *textFile) Flush() error {
-	if t.err == nil && len(t.pending) > 0 {
-		_, t.err = t.w.Write(t.pending)
-		t.pending = t.pending[:0]
-	}
-	return t.err
-}
+func (t *textFile) Flush() error { return nil }
 
 func (t *textFile) Size() int64 { return t.size }
