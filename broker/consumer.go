@@ -6,12 +6,16 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 )
 
 // consumeBatch is the most that one Lease returns.
 var consumeBatch = Room{Messages: 1000, Bytes: 1 << 20}
+
+// arenaBytes is how much of their payloads share memory, which one slow message keeps.
+const arenaBytes = 256 << 10
 
 // A Consumer reads a subscription from inside the process. Since it cannot
 // die without the broker, its leases have no deadline and cost the broker no
@@ -40,37 +44,41 @@ func (c *Consumer) Allow(limit Room) {
 	c.s.wake.all()
 }
 
-// Lease waits for messages, and passes each to take, which may keep it but
-// must not call the broker. Expect is a guess at how many there will be.
-func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, t Ticket, expect int)) error {
+// Lease waits for messages, and passes each to take, which must not call the
+// broker. It may keep the message until it releases the memory, which holds
+// the Data. Expect is a guess at how many there will be.
+func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, memory *recycle.Buffer, t Ticket, expect int)) error {
 	var (
 		decoder message.Decoder
 		m       message.Message
-		arena   []byte
+		digits  [20]byte
+		arena   *recycle.Buffer
+		free    []byte // the rest of arena
 		expect  int
 		room    Room
 	)
 	keep := func(r seglog.Record, t Ticket, attempt int) int {
-		const idDigits = 20
-		size := len(r.Body) + idDigits
 		if expect == 0 {
 			expect = c.s.expect(room, r)
 		}
-		if size > cap(arena)-len(arena) {
-			arena = make([]byte, 0, max(size, min(size*expect, consumeBatch.Bytes/4)))
-		}
-		start := len(arena)
-		arena = strconv.AppendUint(append(arena, r.Body...), r.Seq, 10)
-		body, id := arena[start:start+len(r.Body)], arena[start+len(r.Body):]
-		if err := decoder.Decode(body, &m); err != nil {
+		if err := decoder.Decode(r.Body, &m); err != nil {
 			panic(err) // the log encoded it, and its checksum holds
 		}
-		m.ID, m.PublishTime, m.Attempt = wire.Text(id), r.Time, attempt
-		take(&m, t, expect)
-		size = m.Size()
+		m.ID, m.PublishTime, m.Attempt = wire.Text(strconv.AppendUint(digits[:0], r.Seq, 10)), r.Time, attempt
+		decoder.Detach(&m)
+		n := len(m.Data)
+		if arena == nil || n > len(free) {
+			arena.Release()
+			arena = recycle.New(max(n, n*min(expect, arenaBytes/max(n, 1))))
+			free = arena.Bytes()
+		}
+		m.Data, free = append(free[:0:n], m.Data...), free[n:]
+		take(&m, arena.Share(), t, expect)
+		size := m.Size()
 		c.flow.add(1, size)
 		return size
 	}
+	defer func() { arena.Release() }()
 	return c.s.await(ctx, func() (pass, error) {
 		if room = c.flow.room(consumeBatch); c.epoch != c.s.backlog.epoch {
 			room = Room{}

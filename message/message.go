@@ -15,8 +15,8 @@ const TimeLayout = "2006-01-02T15:04:05.000Z07:00"
 // A Message is one published event.
 //
 // Its fields may point into a buffer shared with the rest of its batch. Never
-// write through them, and clone whatever must outlive the delivery, or it
-// keeps that whole buffer in memory.
+// write through them, and clone whatever must outlive the delivery: the memory
+// of Data may be reused, and text keeps its whole buffer alive.
 type Message struct {
 	ID          string
 	Data        []byte

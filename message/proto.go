@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -32,6 +33,7 @@ var ErrTooManyAttributes = errors.New("more than 100 attributes")
 type Decoder struct {
 	spare Attributes // empty, with the capacity left from the last allocation
 	chunk int        // size of that allocation
+	text  strings.Builder
 }
 
 // Decode sets m from b. The result points into b, which must not change while
@@ -71,6 +73,25 @@ func (d *Decoder) Decode(b []byte, m *Message) error {
 		d.spare = attrs[len(attrs):]
 	}
 	return nil
+}
+
+// Detach copies the text of a decoded message, so that only its Data still
+// points into what it was decoded from.
+func (d *Decoder) Detach(m *Message) {
+	m.ID, m.OrderingKey = d.copyOf(m.ID), d.copyOf(m.OrderingKey)
+	for i, a := range m.Attributes {
+		m.Attributes[i] = Attribute{d.copyOf(a.Key), d.copyOf(a.Value)}
+	}
+}
+
+func (d *Decoder) copyOf(s string) string {
+	if size := d.text.Cap(); len(s) > size-d.text.Len() {
+		d.text.Reset()
+		d.text.Grow(max(len(s), min(max(128, 2*size), 4096)))
+	}
+	start := d.text.Len()
+	d.text.WriteString(s)
+	return d.text.String()[start:]
 }
 
 func decodeAttribute(b []byte, a *Attribute) error {

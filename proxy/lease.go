@@ -71,6 +71,7 @@ func (l *leases) open(deliveries []Delivery, now time.Time, length time.Duration
 func (l *leases) close(it *item, now time.Time) {
 	r := it.receipt
 	l.holds[min(now.Sub(r.received), maxExtension).Abs()/time.Second]++
+	it.Memory.Release()
 	*it.Delivery = Delivery{}
 	it.Delivery = nil
 	if r.live--; r.live == 0 {

@@ -100,6 +100,8 @@ func (p *Proxy) retry(it *item, now time.Time) {
 // wait keeps a message under its lease until it is due.
 func (p *Proxy) wait(it *item) {
 	it.Message = it.Clone() // or it would keep its whole batch in memory
+	it.Memory.Release()
+	it.Memory = nil
 	p.stall(it)
 	p.waits.byDue.Push(it.due, it)
 	p.wakeAt(it.due)

@@ -27,7 +27,8 @@ type Sink interface {
 type Batch interface {
 	// Add encodes m. After a *Refused (m fails alone) or ErrFull the batch is
 	// intact and without m. Any other error is an outage. Unless the sink
-	// streams, m stays valid and unchanged until Commit returns.
+	// streams, m stays valid and unchanged until Commit returns. After that its
+	// Data is overwritten.
 	Add(m *message.Message) error
 
 	// Commit returns nil once the destination has every message; it is never

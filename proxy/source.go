@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -86,6 +87,9 @@ func (l Limits) Reaches(limit Limits) bool {
 type Delivery struct {
 	message.Message
 	Lease Lease
+	// Memory, if set, holds the message's Data and nothing else of it. The
+	// proxy releases it once it is done with the message.
+	Memory *recycle.Buffer
 }
 
 // A Lease is the right to settle messages. It holds no payload and shares no

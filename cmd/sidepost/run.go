@@ -8,7 +8,10 @@ import (
 	"runtime/debug"
 	"syscall"
 
+	"google.golang.org/grpc/experimental"
+
 	"github.com/sidepost/sidepost/internal/logging"
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/sidecar"
 )
 
@@ -17,6 +20,9 @@ var stopSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
 // gcPercent is below Go's 100. The heap is mostly payloads, which cost the
 // collector little, and a sidecar's memory is paid for in every pod.
 const gcPercent = 50
+
+// gRPC's own pool clears every buffer, and takes a replacement only in init.
+func init() { experimental.SetDefaultBufferPool(recycle.Pool{}) }
 
 type runCommand struct{}
 

@@ -1,18 +1,22 @@
 package wire
 
 import (
-	"bytes"
-
 	"google.golang.org/grpc/encoding"
 	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
+
+	"github.com/sidepost/sidepost/internal/recycle"
 )
 
 // Raw is a protobuf message in its encoded form.
 type Raw []byte
 
-// Codec is gRPC's protobuf codec, except that a *Raw passes through as it is.
-// A received Raw owns its memory; a sent one must not change afterwards.
+// Recycled is an encoded message whose receiver releases its memory.
+type Recycled struct{ *recycle.Buffer }
+
+// Codec is gRPC's protobuf codec, except that a *Raw passes through as it is,
+// and so does a *Recycled that is received. A received Raw owns its memory; a
+// sent one must not change afterwards.
 type Codec struct{}
 
 var generated = encoding.GetCodecV2(grpcproto.Name)
@@ -30,14 +34,14 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 
 // Unmarshal implements [encoding.CodecV2].
 func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
-	raw, ok := v.(*Raw)
-	if !ok {
+	switch v := v.(type) {
+	case *Raw:
+		*v = data.Materialize()
+	case *Recycled:
+		v.Buffer = recycle.New(data.Len())
+		data.CopyTo(v.Bytes())
+	default:
 		return generated.Unmarshal(data, v)
 	}
-	frames := make([][]byte, len(data))
-	for i, frame := range data {
-		frames[i] = frame.ReadOnlyData()
-	}
-	*raw = bytes.Join(frames, nil) // unlike Materialize, it does not zero the memory first
 	return nil
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/sidepost/sidepost/sinks/bigquery/row"
 )
 
-// maxPooledBytes keeps one huge row from enlarging a buffer for good.
-const maxPooledBytes = 4 << 20
+// maxSpareBytes keeps one huge row from enlarging a buffer for good.
+const maxSpareBytes = 4 << 20
 
 // A batch is one append. Batches are pooled, with their encoders and buffers.
 type batch struct {
@@ -39,7 +39,7 @@ func (b *batch) use(t *table) {
 }
 
 func (b *batch) release() {
-	if cap(b.buffer) <= maxPooledBytes {
+	if cap(b.buffer)-len(b.buffer) <= maxSpareBytes {
 		b.ctx, b.buffer, b.ends, b.size, b.dropped = nil, b.buffer[:0], b.ends[:0], 0, 0
 		b.sink.batches.Put(b)
 	}

@@ -42,15 +42,21 @@ func Message(n int) *message.Message {
 	}
 }
 
-// Send delivers messages as one batch.
+// Send delivers messages as one batch. Like the proxy, it overwrites each
+// payload as soon as the contract allows.
 func Send(ctx context.Context, sink proxy.Sink, messages ...*message.Message) error {
 	batch, err := sink.Open(ctx)
 	if err != nil {
 		return err
 	}
 	for _, m := range messages {
-		if err := batch.Add(m); err != nil {
+		lent := m.Clone()
+		defer clear(lent.Data)
+		if err := batch.Add(&lent); err != nil {
 			return err
+		}
+		if sink.Shape().Streams {
+			clear(lent.Data)
 		}
 	}
 	return batch.Commit()

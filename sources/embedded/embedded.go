@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 )
@@ -51,12 +52,12 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 	}
 	var deliveries []proxy.Delivery
 	var epoch string
-	err := s.consumer.Lease(wait, func(m *message.Message, t broker.Ticket, expect int) {
+	err := s.consumer.Lease(wait, func(m *message.Message, memory *recycle.Buffer, t broker.Ticket, expect int) {
 		if deliveries == nil {
 			deliveries, epoch = make([]proxy.Delivery, 0, expect), strconv.FormatUint(t.Epoch, 10)
 		}
 		lease := proxy.Lease{ID: epoch, Key: t.Key, Index: t.Index, Limits: proxy.Limits{Messages: 1, Bytes: m.Size()}}
-		deliveries = append(deliveries, proxy.Delivery{Message: *m, Lease: lease})
+		deliveries = append(deliveries, proxy.Delivery{Message: *m, Lease: lease, Memory: memory})
 	})
 	if s.failed = err != nil && !errors.Is(err, wait.Err()); s.failed {
 		return nil, plain(err)

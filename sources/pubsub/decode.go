@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
@@ -22,10 +23,10 @@ const (
 	receivedAttempt = 3
 )
 
-// decode reads a StreamingPullResponse. The messages point into raw, and the
-// leases do not. It needs no lock.
-func (s *Source) decode(raw wire.Raw, streamID uint64) ([]proxy.Delivery, error) {
-	count := 0
+// decode reads a StreamingPullResponse. Each delivery gets a share of its
+// memory, into which only the payloads point. It needs no lock.
+func (s *Source) decode(response *recycle.Buffer, streamID uint64) ([]proxy.Delivery, error) {
+	raw, count := response.Bytes(), 0
 	f := wire.Read(raw)
 	for f.Next() {
 		switch f.Number {
@@ -50,6 +51,8 @@ func (s *Source) decode(raw wire.Raw, streamID uint64) ([]proxy.Delivery, error)
 		if err := decodeDelivery(&decoder, f.Bytes, d); err != nil {
 			return nil, err
 		}
+		decoder.Detach(&d.Message)
+		d.Memory = response.Share()
 		d.Lease.Index, d.Lease.Limits = streamID, proxy.Limits{Messages: 1, Bytes: d.Size()}
 		if ordered {
 			d.Lease.Key = d.OrderingKey

@@ -115,17 +115,19 @@ func (s *Source) pull(ctx context.Context, st *stream) error {
 	sender.Go(func() { s.tend(ctx, st, call) })
 
 	for {
-		var raw wire.Raw
-		if err := call.RecvMsg(&raw); errors.Is(err, io.EOF) {
+		var response wire.Recycled
+		if err := call.RecvMsg(&response); errors.Is(err, io.EOF) {
 			return errEnded
 		} else if err != nil {
 			return err
 		}
-		deliveries, err := s.decode(raw, st.id)
+		deliveries, err := s.decode(response.Buffer, st.id)
 		if err != nil {
 			return status.Errorf(codes.DataLoss, "cannot read the response: %v", err)
 		}
-		s.accept(st, deliveries, len(raw))
+		size := len(response.Bytes())
+		response.Release()
+		s.accept(st, deliveries, size)
 	}
 }
 
