@@ -209,11 +209,12 @@ func (e *Encoder) byteFormIn(text []byte) ([]byte, bool) {
 	return e.scratch, err == nil
 }
 
-// isPlainWord reports whether text is letters in lower, upper or title case, or
-// has no letter and so is a date, a fraction or the like.
+// isPlainWord reports whether text is at most one word in lower, upper or title
+// case, with only digits and signs around it: an amount, a code, a date or the like.
 func isPlainWord(text []byte) bool {
+	word := bytes.Trim(text, "0123456789+/")
 	var lower, upper int
-	for _, c := range text {
+	for _, c := range word {
 		switch {
 		case 'a' <= c && c <= 'z':
 			lower++
@@ -221,8 +222,8 @@ func isPlainWord(text []byte) bool {
 			upper++
 		}
 	}
-	title := upper == 1 && text[0] <= 'Z'
-	return lower+upper == 0 || lower+upper == len(text) && (lower == 0 || upper == 0 || title)
+	title := upper == 1 && word[0] <= 'Z'
+	return lower+upper == len(word) && (lower == 0 || upper == 0 || title)
 }
 
 // appendScaled spells n × 10^-scale, where n is big-endian two's complement.
