@@ -36,6 +36,7 @@ func TestFileHoldsLeasesButNotPayloadsForMinutes(t *testing.T) {
 		equal(r, "added", len(payloads), 5000)
 		equal(r, "acked while the file is open", r.acked, 0)
 		runtime.GC()
+		runtime.GC() // a pool lets go at the second
 		kept := slices.DeleteFunc(payloads, func(p weak.Pointer[byte]) bool { return p.Value() == nil })
 		equal(r, "payloads in memory", len(kept), 0)
 		r.finishOnce(time.Minute)

@@ -93,6 +93,31 @@ func TestWindowGrowsToSuitTheEndpoint(t *testing.T) {
 	})
 }
 
+func TestHandshakesDoNotInflateTheWindow(t *testing.T) {
+	onEmbedded(t, func(r *rig) {
+		// The endpoint has one core, and a connection costs it as much as 40 requests.
+		const request, handshake = 25 * time.Microsecond, time.Millisecond
+		var connections int
+		var busyUntil time.Time
+		r.onCommit = func(context.Context, []string) error {
+			r.mu.Lock()
+			work := max(time.Until(busyUntil), 0) + request
+			if connections < r.open {
+				connections++
+				work += handshake
+			}
+			busyUntil = time.Now().Add(work)
+			r.mu.Unlock()
+			time.Sleep(work)
+			return nil
+		}
+		r.publish(series("m", 20_000)...)
+		r.start(push, proxy.Options{})
+		r.finishOnce(10 * time.Second)
+		between(r, "connections", connections, 64, 300)
+	})
+}
+
 func TestSlowEndpointDoesNotHoardTheBacklog(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		shape := push

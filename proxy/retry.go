@@ -1,22 +1,19 @@
 package proxy
 
 import (
-	"context"
 	"strings"
 	"time"
 
 	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/deadletter"
 	"github.com/sidepost/sidepost/internal/timeq"
-	"github.com/sidepost/sidepost/message"
 )
 
 const (
 	// reliefInterval bounds how often waiting messages go back early.
 	reliefInterval = 100 * time.Millisecond
 	// maxRemembered bounds each of the two generations of remembered failures.
-	maxRemembered  = 50_000
-	forwardTimeout = 30 * time.Second
+	maxRemembered = 50_000
 )
 
 // waits holds failed messages for a broker that cannot delay them itself.
@@ -71,12 +68,7 @@ func (p *Proxy) fail(it *item, refused *Refused, reason string, now time.Time) {
 		p.retry(it, now)
 		return
 	}
-	p.stall(it)
-	p.letters = append(p.letters, it)
-	if !p.mailing {
-		p.mailing = true
-		p.working.Go(p.forward)
-	}
+	p.mail(it)
 }
 
 // retry arranges for a failed message to be tried again when it is due.
@@ -165,41 +157,4 @@ func (p *Proxy) relieve(now time.Time) {
 		}
 	}
 	p.wakeAt(w.nextRelief)
-}
-
-// forward publishes dead letters, and acks each once its letter is safe.
-func (p *Proxy) forward() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.letters) > 0 {
-		items := p.letters
-		p.letters = nil
-		letters := make([]message.Message, len(items))
-		for i, it := range items {
-			letters[i] = deadletter.Letter(&it.Message, p.opts.Subscription, it.attempt, it.cause)
-		}
-
-		p.mu.Unlock()
-		ctx, cancel := context.WithTimeout(p.work, forwardTimeout)
-		err := p.source.Forward(ctx, p.opts.DeadLetterTopic, letters)
-		cancel()
-		p.mu.Lock()
-
-		now := time.Now()
-		p.noteForward(items, err)
-		for _, it := range items {
-			k := it.key
-			p.unstall(it)
-			if err != nil {
-				p.retry(it, now)
-				continue
-			}
-			p.resolve(it, Ack, 0, now)
-			if k != nil {
-				p.review(k)
-			}
-		}
-		p.advance(now)
-	}
-	p.mailing = false
 }

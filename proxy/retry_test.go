@@ -10,6 +10,7 @@ import (
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 )
@@ -121,7 +122,7 @@ func TestDeadLetterCarriesItsHistory(t *testing.T) {
 		} else {
 			c := r.sub(deadSub).Consume(1)
 			c.Allow(broker.Unlimited)
-			r.must(c.Lease(r.Context(), func(m *message.Message, _ broker.Ticket, _ int) { got = m.Attributes.Map() }))
+			r.must(c.Lease(r.Context(), func(m *message.Message, _ *recycle.Buffer, _ broker.Ticket, _ int) { got = m.Attributes.Map() }))
 		}
 		for key, want := range map[string]string{
 			"from": "test", deadletter.DeliveryCount: "5", deadletter.DeliveryError: "no such column", deadletter.Subscription: "events-sub",
@@ -153,5 +154,25 @@ func TestMessageStaysWhileTheDeadLetterTopicWouldDiscardIt(t *testing.T) {
 		mend()
 		r.finishOnce(2 * time.Minute)
 		equal(r, "problem", r.Status().DeadLetterProblem, "")
+	})
+}
+
+func TestALetterThatWouldBeDiscardedHoldsUpNoOther(t *testing.T) {
+	onEmbedded(t, func(r *rig) {
+		settings := r.sub(deadSub).Settings()
+		r.must(r.broker.DeleteSubscription(deadSub))
+		settings.Filter = "NOT attributes:unwanted"
+		_, err := r.broker.CreateSubscription(settings, broker.FromAPI)
+		r.must(err)
+
+		// Failing a whole append at its last attempt sends the letters together.
+		r.onCommit = refuseNamed
+		r.publish(append(series("bad", 7), "bad, unwanted")...)
+		options := deadLetters
+		options.MaxAttempts = 1
+		r.start(appends, options)
+		r.pass(50 * time.Millisecond)
+		equal(r, "dead letters", len(r.forwarded), 7)
+		equal(r, "backlog", r.backlog(), 1)
 	})
 }

@@ -168,6 +168,9 @@ func (r *rig) publish(names ...string) {
 	r.mu.Lock()
 	for _, name := range names {
 		m := message.Message{Data: []byte(name), Attributes: message.Attributes{{Key: "from", Value: "test"}}}
+		if strings.Contains(name, "unwanted") {
+			m.Attributes = m.Attributes.With("unwanted", "")
+		}
 		if key, _, ordered := strings.Cut(name, "/"); ordered {
 			m.OrderingKey = key
 			r.earlier[name], r.earlier[key+"/"] = r.earlier[key+"/"], name

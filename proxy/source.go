@@ -41,6 +41,7 @@ type Source interface {
 
 	// Forward durably publishes dead letters to topic, a full resource name. It
 	// fails rather than publish to a topic that it knows would discard them.
+	// After a *Refused that names letters, none was published and the others may be.
 	Forward(ctx context.Context, topic string, letters []message.Message) error
 }
 

@@ -185,7 +185,9 @@ func (u *upstream) Forward(_ context.Context, _ string, letters []message.Messag
 			err = errors.New("the topic would discard the message")
 			return
 		}
-		u.letters = append(u.letters, letters...)
+		for i := range letters {
+			u.letters = append(u.letters, letters[i].Clone())
+		}
 	})
 	return err
 }

@@ -1,0 +1,74 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/message"
+)
+
+const forwardTimeout = 30 * time.Second
+
+// mail sends a message that has spent its attempts to the dead-letter topic.
+func (p *Proxy) mail(it *item) {
+	p.stall(it)
+	p.letters = append(p.letters, it)
+	if !p.mailing {
+		p.mailing = true
+		p.working.Go(p.forward)
+	}
+}
+
+// forward publishes dead letters, and acks each once its letter is safe.
+func (p *Proxy) forward() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.letters) > 0 {
+		items := p.letters
+		p.letters = nil
+		letters := make([]message.Message, len(items))
+		for i, it := range items {
+			letters[i] = deadletter.Letter(&it.Message, p.opts.Subscription, it.attempt, it.cause)
+		}
+
+		p.mu.Unlock()
+		ctx, cancel := context.WithTimeout(p.work, forwardTimeout)
+		err := p.source.Forward(ctx, p.opts.DeadLetterTopic, letters)
+		cancel()
+		p.mu.Lock()
+
+		if refused, ok := errors.AsType[*Refused](err); ok && len(refused.Guilty) > 0 {
+			items = p.resendInnocent(items, refused)
+		}
+		now := time.Now()
+		p.noteForward(items, err)
+		for _, it := range items {
+			k := it.key
+			p.unstall(it)
+			if err != nil {
+				p.retry(it, now)
+				continue
+			}
+			p.resolve(it, Ack, 0, now)
+			if k != nil {
+				p.review(k)
+			}
+		}
+		p.advance(now)
+	}
+	p.mailing = false
+}
+
+// resendInnocent queues again the letters that were not at fault, and returns the rest.
+func (p *Proxy) resendInnocent(items []*item, refused *Refused) (guilty []*item) {
+	for i, it := range items {
+		if _, named := refused.Guilty[i]; named {
+			guilty = append(guilty, it)
+		} else {
+			p.letters = append(p.letters, it)
+		}
+	}
+	return guilty
+}
