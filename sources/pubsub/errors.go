@@ -1,36 +1,14 @@
 package pubsub
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/proxy"
 )
-
-// passing reports whether the same request may succeed if it is made again.
-func passing(err error) bool {
-	switch status.Code(err) {
-	case codes.Unavailable, codes.DeadlineExceeded, codes.ResourceExhausted, codes.Aborted,
-		codes.Internal, codes.Unknown, codes.Canceled:
-		return true
-	default:
-		return false
-	}
-}
-
-// persist repeats try while its fault is passing and ctx lasts.
-func persist(ctx context.Context, try func() error) error {
-	for failures := 1; ; failures++ {
-		if err := try(); !passing(err) || backoff.Reconnect.Wait(ctx, failures) != nil {
-			return err
-		}
-	}
-}
 
 // An action is something done to a resource, with the remedies for its faults.
 type action struct {

@@ -11,15 +11,15 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 )
 
 const (
-	maxPublishMessages = 1000
 	// maxPublishBytes leaves room in a request of 10 MB for the topic's name.
-	maxPublishBytes = 9_999_000
+	maxPublishBytes = message.MaxRequestBytes - 1000
 	publishMessages = 2 // the field of PublishRequest
 	// topicCheckLife is how long it is remembered whether a topic keeps messages.
 	topicCheckLife = 10 * time.Second
@@ -56,12 +56,12 @@ func (s *Source) Forward(ctx context.Context, topic string, letters []message.Me
 // publish sends encoded messages in order. It needs no lock.
 func (s *Source) publish(ctx context.Context, topic string, encoded [][]byte) error {
 	size := func(m *[]byte) int { return wire.FieldSize(len(*m)) }
-	for chunk := range chunks(encoded, maxPublishMessages, maxPublishBytes, size) {
+	for chunk := range chunks(encoded, message.MaxRequestMessages, maxPublishBytes, size) {
 		request := wire.AppendField(nil, requestResource, topic)
 		for _, m := range chunk {
 			request = wire.AppendField(request, publishMessages, m)
 		}
-		err := persist(ctx, func() error { return s.call(ctx, pubsubpb.Publisher_Publish_FullMethodName, request) })
+		err := backoff.RetryCall(ctx, func() error { return s.call(ctx, pubsubpb.Publisher_Publish_FullMethodName, request) })
 		if err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (c *topicChecks) discards(ctx context.Context, client pubsubpb.PublisherCli
 		return last.discards, nil
 	}
 	check := &topicCheck{topic: topic, at: time.Now()}
-	err := persist(ctx, func() error {
+	err := backoff.RetryCall(ctx, func() error {
 		list, err := client.ListTopicSubscriptions(ctx, &pubsubpb.ListTopicSubscriptionsRequest{Topic: topic, PageSize: 1})
 		if err != nil || len(list.GetSubscriptions()) > 0 || list.GetNextPageToken() != "" {
 			return err

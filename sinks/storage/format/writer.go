@@ -102,17 +102,19 @@ func (w *Writer) Close() error {
 type textFile struct {
 	w    io.Writer
 	size int64
+	err  error // the first, after which the file is torn
 }
 
 func (t *textFile) Append(head, tail []byte) error {
 	t.size += int64(len(head) + len(tail))
-	if _, err := t.w.Write(head); err != nil {
-		return err
+	for _, b := range [...][]byte{head, tail} {
+		if t.err == nil {
+			_, t.err = t.w.Write(b)
+		}
 	}
-	_, err := t.w.Write(tail)
-	return err
+	return t.err
 }
 
-func (t *textFile) Flush() error { return nil }
+func (t *textFile) Flush() error { return t.err }
 
 func (t *textFile) Size() int64 { return t.size }
