@@ -49,12 +49,21 @@ type Issuer struct {
 	key *signingKey
 }
 
+// ParseIssuerURL holds text to what OpenID Connect allows of an issuer, and also takes plain HTTP.
+func ParseIssuerURL(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || strings.ContainsAny(text, "?#") {
+		return nil, errors.New("must be an http:// or https:// URL without user, query or fragment")
+	}
+	return u, nil
+}
+
 // NewIssuer checks the URL and the key file. A key of its own is loaded or
 // generated on first use, since generating one takes longer than starting up.
 func NewIssuer(opts IssuerOptions) (*Issuer, error) {
-	u, err := url.Parse(opts.URL)
-	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" || u.User != nil || strings.ContainsAny(opts.URL, "?#") {
-		return nil, errors.New("SIDEPOST_OIDC_ISSUER must be an http or https URL without user info, query or fragment")
+	u, err := ParseIssuerURL(opts.URL)
+	if err != nil {
+		return nil, fmt.Errorf("SIDEPOST_OIDC_ISSUER %w", err)
 	}
 	issuer := &Issuer{url: opts.URL, path: strings.TrimSuffix(u.Path, "/"), dataDir: opts.DataDir}
 	if opts.KeyFile != "" {

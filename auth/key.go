@@ -13,9 +13,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/sidepost/sidepost/internal/disk"
 )
 
 const (
@@ -74,38 +75,9 @@ func ownKey(dir string) (*signingKey, error) {
 	}
 	if dir != "" {
 		text := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(private)})
-		if err := writeSecret(path, text); err != nil {
+		if err := errors.Join(disk.OS.MakeDir(dir), disk.Replace(path, text)); err != nil {
 			return nil, fmt.Errorf("store the OIDC key: %w; make the data folder writable or set SIDEPOST_OIDC_KEY_FILE", err)
 		}
 	}
 	return newSigningKey(private)
-}
-
-// writeSecret creates a file that only its owner can read, and that after a
-// crash is either whole or absent.
-func writeSecret(path string, data []byte) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	temp, err := os.CreateTemp(dir, filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temp.Name())
-	_, err = temp.Write(data)
-	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(temp.Name(), path); err != nil {
-		return err
-	}
-	if runtime.GOOS == "windows" { // It cannot sync a folder.
-		return nil
-	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
 }

@@ -25,7 +25,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/disk"
 	"github.com/sidepost/sidepost/internal/wake"
 )
 

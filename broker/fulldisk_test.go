@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sidepost/sidepost/broker"
-	"github.com/sidepost/sidepost/broker/disk"
-	"github.com/sidepost/sidepost/broker/disk/disktest"
+	"github.com/sidepost/sidepost/internal/disk"
+	"github.com/sidepost/sidepost/internal/disk/disktest"
 	"github.com/sidepost/sidepost/message"
 )
 

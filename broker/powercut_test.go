@@ -19,8 +19,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker"
-	"github.com/sidepost/sidepost/broker/disk"
-	"github.com/sidepost/sidepost/broker/disk/disktest"
+	"github.com/sidepost/sidepost/internal/disk"
+	"github.com/sidepost/sidepost/internal/disk/disktest"
 	"github.com/sidepost/sidepost/message"
 )
 

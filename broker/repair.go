@@ -11,8 +11,8 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/sidepost/sidepost/broker/disk"
 	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/internal/disk"
 )
 
 // Repair locks and verifies the data folder dir, and saves what is readable

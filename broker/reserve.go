@@ -3,7 +3,7 @@ package broker
 import (
 	"path/filepath"
 
-	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/disk"
 )
 
 func (b *Broker) reserved() disk.Reserve {

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/broker"
-	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/disk"
 	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
 )

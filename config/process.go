@@ -2,13 +2,13 @@ package config
 
 import (
 	"net"
-	"net/url"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/internal/netguard"
 	"github.com/sidepost/sidepost/internal/resource"
 )
@@ -107,9 +107,8 @@ func (l *loader) checkSigner() {
 		l.noEffect("Google signs the tokens unless "+prefix+"OIDC_SIGNER=local", "OIDC_ISSUER", "OIDC_KEY_FILE")
 	}
 	if c.OIDCIssuer != "" {
-		u, err := url.Parse(c.OIDCIssuer)
-		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || strings.ContainsAny(c.OIDCIssuer, "?#") {
-			l.report("OIDC_ISSUER", "must be an http:// or https:// URL without user, query or fragment")
+		if _, err := auth.ParseIssuerURL(c.OIDCIssuer); err != nil {
+			l.report("OIDC_ISSUER", "%v", err)
 		}
 	}
 	checkFile("OIDC_KEY_FILE", c.OIDCKeyFile, l.report)

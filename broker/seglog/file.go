@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/disk"
 )
 
 // A file is an open segment file. It closes when its last user releases it.

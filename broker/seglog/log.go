@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/disk"
 )
 
 // DefaultSegmentBytes is the default of [Options.SegmentBytes].

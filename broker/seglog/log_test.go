@@ -15,7 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sidepost/sidepost/broker/disk/disktest"
+	"github.com/sidepost/sidepost/internal/disk/disktest"
 	"github.com/sidepost/sidepost/message"
 )
 

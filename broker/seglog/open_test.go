@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sidepost/sidepost/broker/disk/disktest"
+	"github.com/sidepost/sidepost/internal/disk/disktest"
 	"github.com/sidepost/sidepost/message"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/disk"
 )
 
 // A Loss is a fault that [Repair] found, and the records that it cost.

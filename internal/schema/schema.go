@@ -1,5 +1,4 @@
-// Package schema compiles topic schemas, checks messages against them, and
-// finds the revision that a message was published with.
+// Package schema compiles topic schemas, and checks messages against them.
 package schema
 
 import (
@@ -16,7 +15,7 @@ import (
 // What a schema's name and a revision's ID read once they are deleted.
 const (
 	DeletedName     = "_deleted-schema_"
-	deletedRevision = "_deleted-schema-revision_"
+	DeletedRevision = "_deleted-schema-revision_"
 )
 
 // A Revision is one compiled version of a schema, made by Compile. One of Avro

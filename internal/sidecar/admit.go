@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 // admitDeclared returns the faults of the declared destinations that stop a start.
@@ -29,7 +29,7 @@ func (s *supervisor) admitDeclared(ctx context.Context) error {
 }
 
 // check returns a *proxy.Outage if the fault is at the destination rather than in the settings.
-func (s *supervisor) check(ctx context.Context, sub config.Subscription, schemas schema.Topic) error {
+func (s *supervisor) check(ctx context.Context, sub config.Subscription, schemas topicschema.Topic) error {
 	dest, err := s.destinations.open(sub, schemas)
 	if err != nil {
 		return err

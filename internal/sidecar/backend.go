@@ -12,9 +12,9 @@ import (
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 // A backend is the broker that SIDEPOST_SOURCE names.
@@ -24,7 +24,7 @@ type backend interface {
 	// changes signals when targets may have changed. It is nil if they never do.
 	changes() <-chan struct{}
 	// schemas returns the schemas of a topic that a subscription is about to join.
-	schemas(topic *pubsubpb.Topic) schema.Topic
+	schemas(topic *pubsubpb.Topic) topicschema.Topic
 	// open returns a source for any subscription, for a sink of the given shape, and what closes it.
 	open(subscription string, shape proxy.Shape) (proxy.Source, func() error, error)
 
@@ -42,7 +42,7 @@ type backend interface {
 // A target is a subscription with a destination.
 type target struct {
 	config.Subscription
-	schemas    schema.Topic
+	schemas    topicschema.Topic
 	generation broker.Generation
 	// filtered says that the broker applies the subscription's filter.
 	filtered bool

@@ -10,12 +10,12 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/bigquery"
 	"github.com/sidepost/sidepost/sinks/push"
 	"github.com/sidepost/sidepost/sinks/storage"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 // A destination is a sink, with what the sidecar needs of it beside delivering.
@@ -68,7 +68,7 @@ var errBorrowedCredentials = errors.New("this destination needs the process's Go
 	"declare it in the variables or the file, or set SIDEPOST_API_MAY_USE_CREDENTIALS")
 
 // open touches no network.
-func (d *destinations) open(sub config.Subscription, schemas schema.Topic) (*destination, error) {
+func (d *destinations) open(sub config.Subscription, schemas topicschema.Topic) (*destination, error) {
 	if d.needsCredentials(sub.Subscription) && !d.mayUseCredentials(sub.Subscription) {
 		return nil, errBorrowedCredentials
 	}
@@ -128,7 +128,7 @@ func (d *destinations) openPush(sub config.Subscription) (*destination, error) {
 	return dest, nil
 }
 
-func (d *destinations) openBigQuery(sub config.Subscription, schemas schema.Topic) (*destination, error) {
+func (d *destinations) openBigQuery(sub config.Subscription, schemas topicschema.Topic) (*destination, error) {
 	sink, err := bigquery.New(bigquery.Options{
 		Subscription: sub.GetName(),
 		Config:       sub.GetBigqueryConfig(),
@@ -142,7 +142,7 @@ func (d *destinations) openBigQuery(sub config.Subscription, schemas schema.Topi
 	return &destination{Sink: sink, close: sink.Close, preview: sink.Preview, check: sink.Check, dropped: sink.DroppedFields}, nil
 }
 
-func (d *destinations) openStorage(sub config.Subscription, schemas schema.Topic) (*destination, error) {
+func (d *destinations) openStorage(sub config.Subscription, schemas topicschema.Topic) (*destination, error) {
 	sink, err := storage.New(storage.Options{
 		Subscription: sub.GetName(),
 		Config:       sub.GetCloudStorageConfig(),

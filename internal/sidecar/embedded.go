@@ -11,9 +11,9 @@ import (
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/embedded"
 )
 
@@ -44,12 +44,12 @@ func (e *embeddedBackend) changes() <-chan struct{} { return e.broker.Changes() 
 func (e *embeddedBackend) expose(opts *api.Options) { opts.Broker = e.broker }
 func (e *embeddedBackend) close() error             { return e.broker.Close() }
 
-func (e *embeddedBackend) schemas(topic *pubsubpb.Topic) schema.Topic {
+func (e *embeddedBackend) schemas(topic *pubsubpb.Topic) topicschema.Topic {
 	return e.schemasOf(topic.GetSchemaSettings)
 }
 
-func (e *embeddedBackend) schemasOf(settings func() *pubsubpb.SchemaSettings) schema.Topic {
-	return schema.NewTopic(schema.Options{
+func (e *embeddedBackend) schemasOf(settings func() *pubsubpb.SchemaSettings) topicschema.Topic {
+	return topicschema.New(topicschema.Options{
 		Settings: settings,
 		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
 			revision, err := e.broker.SchemaRevision(name, revisionID)

@@ -16,6 +16,7 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/jetstream"
 )
 
@@ -85,8 +86,8 @@ func (j *jetStreamBackend) Schema(name string) (schema.History, error) {
 	return nil, status.Errorf(codes.NotFound, "schema %s is not declared", name)
 }
 
-func (j *jetStreamBackend) schemas(topic *pubsubpb.Topic) schema.Topic {
-	return schema.NewTopic(schema.Options{Settings: topic.GetSchemaSettings, Fetch: j.fetchSchema})
+func (j *jetStreamBackend) schemas(topic *pubsubpb.Topic) topicschema.Topic {
+	return topicschema.New(topicschema.Options{Settings: topic.GetSchemaSettings, Fetch: j.fetchSchema})
 }
 
 // fetchSchema also finds a revision that another replica has declared since the start.

@@ -12,8 +12,8 @@ import (
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/broker/api"
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/pubsub"
 )
 
@@ -55,9 +55,9 @@ func openPubSub(ctx context.Context, cfg *config.Config) (backend, error) {
 func (p *pubsubBackend) expose(*api.Options) {}
 func (p *pubsubBackend) close() error        { return p.conn.Close() }
 
-func (p *pubsubBackend) schemas(topic *pubsubpb.Topic) schema.Topic {
+func (p *pubsubBackend) schemas(topic *pubsubpb.Topic) topicschema.Topic {
 	client := pubsubpb.NewSchemaServiceClient(p.conn)
-	return schema.NewTopic(schema.Options{
+	return topicschema.New(topicschema.Options{
 		Settings: topic.GetSchemaSettings,
 		Local:    declaredSchema(p.cfg, topic),
 		Fetch: func(ctx context.Context, name, revisionID string) (*pubsubpb.Schema, error) {

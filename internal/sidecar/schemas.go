@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/jetstream"
 )
 
@@ -26,8 +27,8 @@ func withRevisionID(s *pubsubpb.Schema) *pubsubpb.Schema {
 }
 
 // fixedSchemas returns the schemas of a topic whose revisions are all in history.
-func fixedSchemas(topic *pubsubpb.Topic, history schema.History) schema.Topic {
-	return schema.NewTopic(schema.Options{
+func fixedSchemas(topic *pubsubpb.Topic, history schema.History) topicschema.Topic {
+	return topicschema.New(topicschema.Options{
 		Settings: topic.GetSchemaSettings,
 		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
 			if kept, ok := history.Find(revisionID); ok {

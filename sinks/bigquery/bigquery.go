@@ -15,9 +15,9 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 // Options describe a Sink.
@@ -26,7 +26,7 @@ type Options struct {
 	Subscription string
 	Config       *pubsubpb.BigQueryConfig
 	// Schemas gives the topic's schema. Nil means that it has none.
-	Schemas schema.Topic
+	Schemas topicschema.Topic
 	// Dir, if set, is a folder whose files stand for tables.
 	Dir string
 	// EmulatorHost, if set, is a plaintext Storage Write API to use instead of Google's.

@@ -8,10 +8,10 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/internal/bigquerytest"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/sinktest"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 func TestTableIsBlamedOnlyIfTheNewestRevisionFailsIt(t *testing.T) {
@@ -24,7 +24,7 @@ func TestTableIsBlamedOnlyIfTheNewestRevisionFailsIt(t *testing.T) {
 	sink := newSink(t, Options{
 		EmulatorHost: server.Address(),
 		Config:       &pubsubpb.BigQueryConfig{Table: tableName, UseTopicSchema: true},
-		Schemas: schema.NewTopic(schema.Options{
+		Schemas: topicschema.New(topicschema.Options{
 			Settings: func() *pubsubpb.SchemaSettings {
 				return &pubsubpb.SchemaSettings{Schema: name, Encoding: pubsubpb.Encoding_JSON}
 			},

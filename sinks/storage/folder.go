@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/disk"
 	"github.com/sidepost/sidepost/proxy"
 )
 

@@ -15,11 +15,11 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/internal/googletest"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/internal/storagetest"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/sinktest"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 func TestServiceContract(t *testing.T) {
@@ -162,7 +162,7 @@ func TestSchemaMismatchShowsInCheck(t *testing.T) {
 	config := &pubsubpb.CloudStorageConfig{OutputFormat: &pubsubpb.CloudStorageConfig_AvroConfig_{
 		AvroConfig: &pubsubpb.CloudStorageConfig_AvroConfig{UseTopicSchema: true, WriteMetadata: true},
 	}}
-	schemas := schema.NewTopic(schema.Options{Local: &pubsubpb.Schema{
+	schemas := topicschema.New(topicschema.Options{Local: &pubsubpb.Schema{
 		Type:       pubsubpb.Schema_AVRO,
 		Definition: `{"type":"record","name":"Order","fields":[{"name":"message_id","type":"string"}]}`,
 	}})

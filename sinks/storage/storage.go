@@ -13,10 +13,10 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/internal/filename"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/storage/format"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 const defaultMaxDuration = 5 * time.Minute
@@ -27,7 +27,7 @@ type Options struct {
 	Subscription string
 	Config       *pubsubpb.CloudStorageConfig
 	// Schemas gives the topic's schema. Nil means that it has none.
-	Schemas schema.Topic
+	Schemas topicschema.Topic
 	// Dir, if set, is a folder whose subfolders stand for buckets.
 	Dir string
 	// EmulatorHost, if set, is a host:port or URL to use instead of Google's,
@@ -73,7 +73,7 @@ func New(opts Options) (*Sink, error) {
 		return nil, err
 	}
 	if opts.Schemas == nil {
-		opts.Schemas = schema.NewTopic(schema.Options{})
+		opts.Schemas = topicschema.New(topicschema.Options{})
 	}
 	s := &Sink{config: config, names: names, format: format.New(opts.Subscription, config, opts.Schemas)}
 	if opts.Dir != "" {

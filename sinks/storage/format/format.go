@@ -9,21 +9,21 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/avro"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 // A Format is one subscription's kind of file. Goroutines may share it.
 type Format struct {
 	subscription                string
-	schemas                     schema.Topic
+	schemas                     topicschema.Topic
 	avro, metadata, topicSchema bool
 }
 
 // New returns the format that cfg asks for. The subscription is a full resource
 // name. Only use_topic_schema needs schemas.
-func New(subscription string, cfg *pubsubpb.CloudStorageConfig, schemas schema.Topic) *Format {
+func New(subscription string, cfg *pubsubpb.CloudStorageConfig, schemas topicschema.Topic) *Format {
 	options := cfg.GetAvroConfig()
 	return &Format{
 		subscription: subscription,

@@ -10,10 +10,10 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/storage/format"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 const (
@@ -141,7 +141,7 @@ func TestUnsuitableSchemas(t *testing.T) {
 			t.Errorf("without metadata, Check of %s = %v", definition, err)
 		}
 	}
-	_, err := avroFormat(false, schema.NewTopic(schema.Options{})).Preview(t.Context(), &message.Message{Data: []byte("{}")})
+	_, err := avroFormat(false, topicschema.New(topicschema.Options{})).Preview(t.Context(), &message.Message{Data: []byte("{}")})
 	if r, ok := errors.AsType[*proxy.Refused](err); !ok || !strings.Contains(r.Reason, "has none") {
 		t.Errorf("a topic without a schema gave %v", err)
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/hamba/avro/v2/ocf"
 	"github.com/linkedin/goavro/v2"
 
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/sinks/storage/format"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 const subscription = "projects/p/subscriptions/s"
@@ -24,14 +24,14 @@ var published = time.Date(2026, 3, 4, 5, 6, 7, 123456000, time.UTC)
 // A record is a datum as both Avro libraries decode it.
 type record = map[string]any
 
-func avroFormat(metadata bool, topic schema.Topic) *format.Format {
+func avroFormat(metadata bool, topic topicschema.Topic) *format.Format {
 	options := &pubsubpb.CloudStorageConfig_AvroConfig{WriteMetadata: metadata, UseTopicSchema: topic != nil}
 	return format.New(subscription, &pubsubpb.CloudStorageConfig{OutputFormat: &pubsubpb.CloudStorageConfig_AvroConfig_{AvroConfig: options}}, topic)
 }
 
 // topicOf returns a topic whose revisions have their definitions as IDs.
-func topicOf(kind pubsubpb.Schema_Type, newest string) schema.Topic {
-	return schema.NewTopic(schema.Options{
+func topicOf(kind pubsubpb.Schema_Type, newest string) topicschema.Topic {
+	return topicschema.New(topicschema.Options{
 		Settings: func() *pubsubpb.SchemaSettings {
 			return &pubsubpb.SchemaSettings{Schema: "projects/shop/schemas/order", Encoding: pubsubpb.Encoding_JSON, LastRevisionId: newest}
 		},

@@ -1,4 +1,4 @@
-package schema
+package topicschema
 
 import (
 	"cmp"
@@ -13,11 +13,17 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 )
 
-const orders = "projects/p/schemas/orders"
+const (
+	orders = "projects/p/schemas/orders"
+
+	asJSON   = pubsubpb.Encoding_JSON
+	asBinary = pubsubpb.Encoding_BINARY
+)
 
 // A registry serves the revisions of orders from "1" up to newest.
 type registry struct {
@@ -41,7 +47,7 @@ func (r *registry) fetch(_ context.Context, name, id string) (*pubsubpb.Schema, 
 
 func (r *registry) topic(enc pubsubpb.Encoding) Topic {
 	settings := &pubsubpb.SchemaSettings{Schema: orders, Encoding: enc}
-	return NewTopic(Options{Fetch: r.fetch, Settings: func() *pubsubpb.SchemaSettings { return settings }})
+	return New(Options{Fetch: r.fetch, Settings: func() *pubsubpb.SchemaSettings { return settings }})
 }
 
 func naming(name, id string) *message.Message {
@@ -53,7 +59,7 @@ func naming(name, id string) *message.Message {
 func TestRevisionIsFetchedOnce(t *testing.T) {
 	reg := &registry{newest: "1"}
 	topic, m, ctx := reg.topic(asJSON), naming(orders, "1"), t.Context()
-	var got [8]*Revision
+	var got [8]*schema.Revision
 	var wg sync.WaitGroup
 	for i := range got {
 		wg.Go(func() { got[i], _, _ = topic.Of(ctx, m) })
@@ -82,8 +88,8 @@ func TestOf(t *testing.T) {
 		"older revision":        {asJSON, naming(orders, "1"), "1"},
 		"publisher's own name":  {asJSON, naming("projects/p/schemas/other", "1"), "1"},
 		"unknown revision":      {asJSON, naming(orders, "3"), ""},
-		"deleted revision":      {asJSON, naming(orders, deletedRevision), ""},
-		"deleted schema":        {asJSON, naming(DeletedName, deletedRevision), ""},
+		"deleted revision":      {asJSON, naming(orders, schema.DeletedRevision), ""},
+		"deleted schema":        {asJSON, naming(schema.DeletedName, schema.DeletedRevision), ""},
 		"no attributes, JSON":   {asJSON, &message.Message{}, "2"},
 		"no attributes, binary": {asBinary, &message.Message{}, ""},
 	} {
@@ -118,7 +124,7 @@ func TestAnswersExpire(t *testing.T) {
 
 func TestLocalFileStandsInForItsOwnRevisionOnly(t *testing.T) {
 	reg := &registry{newest: "2", err: status.Error(codes.PermissionDenied, "denied")}
-	topic := NewTopic(Options{Fetch: reg.fetch, Local: revision("projects/p/schemas/local", "1")})
+	topic := New(Options{Fetch: reg.fetch, Local: revision("projects/p/schemas/local", "1")})
 	if r, enc, err := topic.Of(t.Context(), naming(orders, "1")); err != nil || r.ID != "1" || enc != asBinary || reg.fetches != 0 {
 		t.Errorf("got %v, %v, %v after %d fetches", r, enc, err, reg.fetches)
 	}
@@ -133,7 +139,7 @@ func TestLocalFileStandsInForItsOwnRevisionOnly(t *testing.T) {
 }
 
 func TestNewestOfTopicWithoutSchema(t *testing.T) {
-	if r, _, err := NewTopic(Options{}).Newest(t.Context()); r != nil || err != nil {
+	if r, _, err := New(Options{}).Newest(t.Context()); r != nil || err != nil {
 		t.Errorf("got %v, %v", r, err)
 	}
 }

@@ -1,4 +1,4 @@
-package schema
+package topicschema
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
 )
 
@@ -28,7 +29,7 @@ func (k key) String() string { return strings.TrimSuffix(k.name+"@"+k.id, "@") }
 
 // An answer is what may change later: which revision is the newest, or that one is not found.
 type answer struct {
-	revision *Revision
+	revision *schema.Revision
 	err      error
 	expires  time.Time
 }
@@ -41,15 +42,15 @@ type cache struct {
 	turn  chan struct{} // a lock on fetching, for which a caller can stop waiting
 
 	mu        sync.RWMutex
-	revisions map[key]*Revision
+	revisions map[key]*schema.Revision
 	answers   map[key]answer
 }
 
 func newCache(fetch fetchFunc) *cache {
-	return &cache{fetch: fetch, turn: make(chan struct{}, 1), revisions: map[key]*Revision{}, answers: map[key]answer{}}
+	return &cache{fetch: fetch, turn: make(chan struct{}, 1), revisions: map[key]*schema.Revision{}, answers: map[key]answer{}}
 }
 
-func (c *cache) get(ctx context.Context, k key) (*Revision, error) {
+func (c *cache) get(ctx context.Context, k key) (*schema.Revision, error) {
 	if a, ok := c.recall(k); ok {
 		return a.revision, a.err
 	}
@@ -80,7 +81,7 @@ func (c *cache) recall(k key) (answer, bool) {
 	return a, time.Now().Before(a.expires)
 }
 
-func (c *cache) remember(k key, r *Revision, err error) {
+func (c *cache) remember(k key, r *schema.Revision, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if r != nil {
@@ -94,7 +95,7 @@ func (c *cache) remember(k key, r *Revision, err error) {
 	}
 }
 
-func (c *cache) load(ctx context.Context, k key) (*Revision, error) {
+func (c *cache) load(ctx context.Context, k key) (*schema.Revision, error) {
 	if resource.Check(resource.Schema, k.name) != nil {
 		return nil, refusef("%.300q is not the name of a schema", k.name)
 	}
@@ -121,8 +122,8 @@ func (c *cache) load(ctx context.Context, k key) (*Revision, error) {
 }
 
 // compileFetched treats a bad definition as an outage, since no message is to blame.
-func compileFetched(s *pubsubpb.Schema) (*Revision, error) {
-	r, err := Compile(s)
+func compileFetched(s *pubsubpb.Schema) (*schema.Revision, error) {
+	r, err := schema.Compile(s)
 	if err != nil {
 		return nil, &proxy.Outage{State: proxy.StateSchemaMismatch, Err: fmt.Errorf("compile schema %q: %w", s.GetName(), err)}
 	}

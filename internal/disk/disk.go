@@ -1,4 +1,4 @@
-// Package disk is the broker's view of a filesystem, small enough for a test
+// Package disk is a durable filesystem, small enough for a test
 // to replace with one that fills up or loses power.
 package disk
 

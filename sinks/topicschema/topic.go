@@ -1,4 +1,6 @@
-package schema
+// Package topicschema finds, for the sinks, the schema revision that a message
+// was published with.
+package topicschema
 
 import (
 	"context"
@@ -7,6 +9,7 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
+	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 )
@@ -17,12 +20,12 @@ type Topic interface {
 	// Newest returns the newest revision that the topic accepts, as of a few
 	// seconds ago. It is nil if there is no schema, or if none can be known
 	// before a message names one. An error is an outage.
-	Newest(ctx context.Context) (*Revision, pubsubpb.Encoding, error)
+	Newest(ctx context.Context) (*schema.Revision, pubsubpb.Encoding, error)
 
 	// Of returns the revision and encoding that m was published with, or nil
 	// if its topic has no schema. After a *proxy.Refused, m alone is at fault;
 	// any other error is an outage.
-	Of(ctx context.Context, m *message.Message) (*Revision, pubsubpb.Encoding, error)
+	Of(ctx context.Context, m *message.Message) (*schema.Revision, pubsubpb.Encoding, error)
 }
 
 // Options say where a Topic finds its schemas.
@@ -38,8 +41,8 @@ type Options struct {
 	Local *pubsubpb.Schema
 }
 
-// NewTopic returns a Topic that fetches and compiles each revision once.
-func NewTopic(o Options) Topic {
+// New returns a Topic that fetches and compiles each revision once.
+func New(o Options) Topic {
 	t := &topic{Options: o, cache: newCache(o.Fetch)}
 	if t.Settings == nil {
 		t.Settings = func() *pubsubpb.SchemaSettings { return nil }
@@ -53,11 +56,11 @@ func NewTopic(o Options) Topic {
 type topic struct {
 	Options
 	cache    *cache
-	local    *Revision
+	local    *schema.Revision
 	localErr error
 }
 
-func (t *topic) Newest(ctx context.Context) (*Revision, pubsubpb.Encoding, error) {
+func (t *topic) Newest(ctx context.Context) (*schema.Revision, pubsubpb.Encoding, error) {
 	settings := t.Settings()
 	r, err := t.newest(ctx, settings)
 	if refused(err) {
@@ -66,7 +69,7 @@ func (t *topic) Newest(ctx context.Context) (*Revision, pubsubpb.Encoding, error
 	return r, settings.GetEncoding(), err
 }
 
-func (t *topic) newest(ctx context.Context, settings *pubsubpb.SchemaSettings) (*Revision, error) {
+func (t *topic) newest(ctx context.Context, settings *pubsubpb.SchemaSettings) (*schema.Revision, error) {
 	name := settings.GetSchema()
 	switch {
 	case t.Local != nil && (name == "" || name == t.Local.Name):
@@ -77,7 +80,7 @@ func (t *topic) newest(ctx context.Context, settings *pubsubpb.SchemaSettings) (
 	return t.revision(ctx, name, settings.LastRevisionId)
 }
 
-func (t *topic) Of(ctx context.Context, m *message.Message) (*Revision, pubsubpb.Encoding, error) {
+func (t *topic) Of(ctx context.Context, m *message.Message) (*schema.Revision, pubsubpb.Encoding, error) {
 	name, _ := m.Attributes.Get(message.SchemaNameAttribute)
 	id, _ := m.Attributes.Get(message.SchemaRevisionAttribute)
 	encoding, _ := m.Attributes.Get(message.SchemaEncodingAttribute)
@@ -85,7 +88,7 @@ func (t *topic) Of(ctx context.Context, m *message.Message) (*Revision, pubsubpb
 	if encoding == "" {
 		enc = t.Settings().GetEncoding()
 	}
-	var r *Revision
+	var r *schema.Revision
 	var err error
 	switch {
 	case id == "" && encoding == "" && t.Settings() == nil: // the topic has no schema
@@ -105,7 +108,7 @@ func (t *topic) Of(ctx context.Context, m *message.Message) (*Revision, pubsubpb
 // named finds the revision that a message names. Pub/Sub keeps a name that the
 // publisher set, such as one copied from another topic's message, so the ID
 // may belong to the topic's own schema instead.
-func (t *topic) named(ctx context.Context, name, id string) (*Revision, error) {
+func (t *topic) named(ctx context.Context, name, id string) (*schema.Revision, error) {
 	r, err := t.revision(ctx, name, id)
 	if err == nil {
 		return r, nil
@@ -118,11 +121,11 @@ func (t *topic) named(ctx context.Context, name, id string) (*Revision, error) {
 	return nil, err
 }
 
-func (t *topic) revision(ctx context.Context, name, id string) (*Revision, error) {
+func (t *topic) revision(ctx context.Context, name, id string) (*schema.Revision, error) {
 	switch {
 	case id != "" && id == t.Local.GetRevisionId():
 		return t.local, t.localErr
-	case name == DeletedName || id == deletedRevision:
+	case name == schema.DeletedName || id == schema.DeletedRevision:
 		return nil, refusef("the message's schema or its revision has been deleted")
 	}
 	return t.cache.get(ctx, key{name, id})

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/sidepost/sidepost/broker/disk"
+	"github.com/sidepost/sidepost/internal/disk"
 )
 
 // An FS is a [disk.FS] whose folders hold only files. Use its fields only
