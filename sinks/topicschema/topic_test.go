@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -24,6 +25,13 @@ const (
 	asJSON   = pubsubpb.Encoding_JSON
 	asBinary = pubsubpb.Encoding_BINARY
 )
+
+func wantError(t *testing.T, when string, err error, want string) {
+	t.Helper()
+	if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		t.Errorf("%s: got error %v, want %q", when, err, want)
+	}
+}
 
 // A registry serves the revisions of orders from "1" up to newest.
 type registry struct {
