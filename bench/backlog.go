@@ -130,6 +130,12 @@ func (b *backlog) lease(s *stream) wire.Raw {
 	defer b.mu.Unlock()
 	waiting := len(b.nacked) + len(b.holders) - b.next
 	count := int(min(s.room, int64(min(waiting, maxResponseMessages, max(1, maxResponseBytes/len(b.encoded))))))
+	// As at Google, a key stays on one stream while any of it is outstanding.
+	for n := b.next; b.keys > 0 && n < b.next+count; n++ {
+		if n >= b.keys && b.holders[n-b.keys] != nil && b.holders[n-b.keys] != s {
+			count = n - b.next
+		}
+	}
 	if count == 0 {
 		return nil
 	}

@@ -74,6 +74,17 @@ func TestEachStreamHasItsOwnFlowControl(t *testing.T) {
 	}
 }
 
+func TestAKeyStaysOnOneStream(t *testing.T) {
+	b := must(newBacklog(newLedger(must(newOrder(1024, paddings["plain"])), 4), shape{keys: 1}))
+	first, second := b.open(1, 0), b.open(1, 0)
+	if b.lease(first) == nil || b.lease(second) != nil {
+		t.Error("only the first stream should have the key")
+	}
+	if b.settle([][]byte{[]byte(firstNumber)}, true); b.lease(second) == nil {
+		t.Error("the key stayed after its ack")
+	}
+}
+
 func TestARunPassesOnlyIfWhatWasAckedArrived(t *testing.T) {
 	for name, c := range map[string]struct {
 		deliver func(l *ledger, payload []byte)
