@@ -16,6 +16,9 @@ import (
 // natsName names the stream, its subject and its consumer.
 const natsName = "orders"
 
+// natsIngestBytes is half of what a stream queues before it drops publishes.
+const natsIngestBytes = 64 << 20
+
 // natsSettings keep JetStream's default, which confirms before it syncs.
 const natsSettings = `
 listen: "127.0.0.1:%s"
@@ -66,7 +69,7 @@ func (c natsClient) publish(ctx context.Context, o order, count int) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	js, err := jetstream.New(c.js.Conn(),
-		jetstream.WithPublishAsyncMaxPending(publishRequests*publishBatch),
+		jetstream.WithPublishAsyncMaxPending(min(publishRequests*publishBatch, natsIngestBytes/len(o))),
 		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, _ *nats.Msg, err error) { cancel(err) }))
 	if err != nil {
 		return err

@@ -47,12 +47,12 @@ func (c *Consumer) Allow(limit Room) {
 // Lease waits for messages, and passes each to take, which must not call the
 // broker. It may keep the message until it releases the memory, which holds
 // the Data. Expect is a guess at how many there will be.
-func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, memory *recycle.Buffer, t Ticket, expect int)) error {
+func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, memory *recycle.Shared, t Ticket, expect int)) error {
 	var (
 		decoder message.Decoder
 		m       message.Message
 		digits  [20]byte
-		arena   *recycle.Buffer
+		arena   *recycle.Shared
 		free    []byte // the rest of arena
 		expect  int
 		room    Room
@@ -69,11 +69,11 @@ func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, memo
 		n := len(m.Data)
 		if arena == nil || n > len(free) {
 			arena.Release()
-			arena = recycle.New(max(n, n*min(expect, arenaBytes/max(n, 1))))
-			free = arena.Bytes()
+			free = recycle.Get(max(n, n*min(expect, arenaBytes/max(n, 1))))
+			arena = recycle.Share(free)
 		}
 		m.Data, free = append(free[:0:n], m.Data...), free[n:]
-		take(&m, arena.Share(), t, expect)
+		take(&m, arena.Claim(), t, expect)
 		size := m.Size()
 		c.flow.add(1, size)
 		return size

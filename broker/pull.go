@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/sidepost/sidepost/broker/seglog"
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 )
@@ -76,6 +76,7 @@ func (st *Stream) SetDeadline(deadline time.Duration) {
 // Next waits for messages and leases at most the given number. It returns them
 // encoded as the received_messages field, which PullResponse and
 // StreamingPullResponse share, so a stored message is never decoded on its way out.
+// The caller owns the result, and may recycle it.
 func (st *Stream) Next(ctx context.Context, most int) ([]byte, error) {
 	for {
 		st.s.mu.Lock()
@@ -91,7 +92,7 @@ func (st *Stream) Next(ctx context.Context, most int) ([]byte, error) {
 		default:
 			err = st.lease(ctx, most, func(id ackID, r seglog.Record, _ Ticket, attempt int, room Room) {
 				if response == nil {
-					response = slices.Grow(response, st.s.expect(room, r)*(len(r.Body)+receivedOverhead))
+					response = recycle.Get(st.s.expect(room, r) * (len(r.Body) + receivedOverhead))[:0]
 				}
 				response = appendReceived(response, id, r, attempt)
 			})

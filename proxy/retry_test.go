@@ -122,7 +122,7 @@ func TestDeadLetterCarriesItsHistory(t *testing.T) {
 		} else {
 			c := r.sub(deadSub).Consume(1)
 			c.Allow(broker.Unlimited)
-			r.must(c.Lease(r.Context(), func(m *message.Message, _ *recycle.Buffer, _ broker.Ticket, _ int) { got = m.Attributes.Map() }))
+			r.must(c.Lease(r.Context(), func(m *message.Message, _ *recycle.Shared, _ broker.Ticket, _ int) { got = m.Attributes.Map() }))
 		}
 		for key, want := range map[string]string{
 			"from": "test", deadletter.DeliveryCount: "5", deadletter.DeliveryError: "no such column", deadletter.Subscription: "events-sub",

@@ -90,7 +90,7 @@ type Delivery struct {
 	Lease Lease
 	// Memory, if set, holds the message's Data and nothing else of it. The
 	// proxy releases it once it is done with the message.
-	Memory *recycle.Buffer
+	Memory *recycle.Shared
 }
 
 // A Lease is the right to settle messages. It holds no payload and shares no

@@ -99,6 +99,7 @@ func register(server grpc.ServiceRegistrar, opts Options) {
 
 // withRaw returns a service in which one method takes and gives encoded
 // messages, so that payloads are not copied into and out of generated types.
+// Both are recycled, so handle must keep no part of either.
 func withRaw(service grpc.ServiceDesc, method string, handle func(context.Context, wire.Raw) (wire.Raw, error)) *grpc.ServiceDesc {
 	service.Methods = slices.Clone(service.Methods)
 	i := slices.IndexFunc(service.Methods, func(m grpc.MethodDesc) bool { return m.MethodName == method })

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/wire"
 )
 
@@ -180,17 +181,21 @@ func admitted(handle grpc.MethodHandler) grpc.StreamHandler {
 		if p, ok := peer.FromContext(call.Context()); ok {
 			local = p.LocalAddr
 		}
-		var request wire.Raw
+		var request wire.Recycled
+		defer func() { recycle.Put(request) }()
 		done, err := admit(call.Context(), local, func() (int, error) {
 			err := call.RecvMsg(&request)
 			return len(request), err
 		})
 		var response any
 		if err == nil {
-			response, err = handle(service, call.Context(), func(into any) error { return decodeRequest(request, into) }, nil)
+			response, err = handle(service, call.Context(), func(into any) error { return decodeRequest(wire.Raw(request), into) }, nil)
 		}
 		if done(); err != nil {
 			return err
+		}
+		if raw, ok := response.(*wire.Raw); ok {
+			response = (*wire.Recycled)(raw)
 		}
 		return call.SendMsg(response)
 	}

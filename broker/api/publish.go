@@ -110,7 +110,8 @@ func (p *publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []
 	return nil
 }
 
-// readPublishRequest decodes a request in place, and holds it to Pub/Sub's limits.
+// readPublishRequest decodes a request, leaving the payloads in place, and holds
+// it to Pub/Sub's limits.
 func readPublishRequest(request []byte) (topic string, messages []message.Message, err error) {
 	if len(request) > message.MaxRequestBytes {
 		return "", nil, invalid("the request has %d bytes, and the limit is %d; send fewer or smaller messages", len(request), message.MaxRequestBytes)
@@ -120,7 +121,7 @@ func readPublishRequest(request []byte) (topic string, messages []message.Messag
 	for f.Next() {
 		switch f.Number {
 		case 1:
-			topic = f.Text()
+			topic = string(f.Bytes)
 		case 2:
 			count++
 		}
@@ -145,6 +146,7 @@ func readPublishRequest(request []byte) (topic string, messages []message.Messag
 		if err != nil {
 			return "", nil, invalid("messages[%d]: %v", i, err)
 		}
+		decoder.Detach(m)
 		if m.OrderingKey != messages[0].OrderingKey {
 			return "", nil, status.Error(codes.FailedPrecondition, "the messages of one request must all have the same ordering key, or none")
 		}

@@ -93,7 +93,8 @@ func (c *session) end() {
 	c.ended = true
 }
 
-// send sends encoded received messages with the other fields of a response.
+// send sends encoded received messages with the other fields of a response,
+// and recycles them.
 // Clients read the subscription's properties anew from every response, so even
 // a keepalive must carry them.
 func (c *session) send(received []byte, rest *pubsubpb.StreamingPullResponse) error {
@@ -111,7 +112,7 @@ func (c *session) send(received []byte, rest *pubsubpb.StreamingPullResponse) er
 	if c.ended {
 		return io.EOF
 	}
-	return c.call.SendMsg((*wire.Raw)(&response))
+	return c.call.SendMsg((*wire.Recycled)(&response))
 }
 
 // read serves the client's later requests until one fails or there are no more.

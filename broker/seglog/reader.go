@@ -4,8 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"sort"
-	"sync"
 	"time"
+
+	"github.com/sidepost/sidepost/internal/recycle"
 )
 
 // windowBytes is the most that one read fetches, unless one record is larger.
@@ -35,22 +36,13 @@ type Reader struct {
 	offset int64  // where that starts in the file
 }
 
-var readers = sync.Pool{New: func() any { return new(Reader) }}
-
 // Reader returns a reader, which the caller closes.
-func (l *Log) Reader() *Reader {
-	r := readers.Get().(*Reader)
-	r.log = l
-	return r
-}
+func (l *Log) Reader() *Reader { return &Reader{log: l} }
 
-// Close recycles the reader. It must not be used again.
+// Close recycles the window. The reader must not be used again.
 func (r *Reader) Close() {
-	if cap(r.window) > 2*windowBytes {
-		r.window = nil
-	}
-	*r = Reader{window: r.window}
-	readers.Put(r)
+	recycle.Put(r.window)
+	*r = Reader{}
 }
 
 // Read returns record seq, or [ErrGone], or a [*Damage] if its checksum fails.
@@ -104,6 +96,10 @@ func (r *Reader) fill(seq uint64, ahead int) error {
 		to++
 	}
 	end := v.boundary(to)
+	if size := int(end.offset - start.offset); size > cap(r.window) {
+		recycle.Put(r.window)
+		r.window = recycle.Get(size)
+	}
 	if r.window, err = v.file.read(r.window, start.offset, end.offset); err != nil {
 		return err
 	}

@@ -47,31 +47,34 @@ func (Pool) Put(b *[]byte) {
 	}
 }
 
-// A Buffer is memory that goes back to the pool when its last user releases it.
-type Buffer struct {
-	bytes *[]byte
+// Get is [Pool.Get] for a plain slice.
+func Get(length int) []byte { return *Pool{}.Get(length) }
+
+// Put is [Pool.Put] for a plain slice, which may be nil or have grown.
+func Put(b []byte) { Pool{}.Put(&b) }
+
+// Shared is memory that goes back to the pool when its last user releases it.
+type Shared struct {
+	bytes []byte
 	users atomic.Int32
 }
 
-// New returns a buffer of this length, with the caller as its one user.
-func New(length int) *Buffer {
-	b := &Buffer{bytes: Pool{}.Get(length)}
-	b.users.Store(1)
-	return b
+// Share takes over b, with the caller as its one user.
+func Share(b []byte) *Shared {
+	s := &Shared{bytes: b}
+	s.users.Store(1)
+	return s
 }
 
-// Bytes is valid until the last release.
-func (b *Buffer) Bytes() []byte { return *b.bytes }
-
-// Share adds a user, and returns b. The caller must be one already.
-func (b *Buffer) Share() *Buffer {
-	b.users.Add(1)
-	return b
+// Claim adds a user, and returns s. The caller must be one already.
+func (s *Shared) Claim() *Shared {
+	s.users.Add(1)
+	return s
 }
 
-// Release ends one user's claim. It does nothing to a nil Buffer.
-func (b *Buffer) Release() {
-	if b != nil && b.users.Add(-1) == 0 {
-		Pool{}.Put(b.bytes)
+// Release ends one user's claim. It does nothing to nil.
+func (s *Shared) Release() {
+	if s != nil && s.users.Add(-1) == 0 {
+		Put(s.bytes)
 	}
 }

@@ -23,21 +23,20 @@ func TestEachSizeHasOneSnugClass(t *testing.T) {
 }
 
 func TestPoolTakesNoBufferOfAnotherSize(t *testing.T) {
-	Pool{}.Put(new(make([]byte, 1000)))
-	if got := len(*Pool{}.Get(1024)); got != 1024 {
+	Put(make([]byte, 1000))
+	if got := len(Get(1024)); got != 1024 {
 		t.Errorf("got %d bytes", got)
 	}
 }
 
-func TestBufferLastsUntilItsLastUser(t *testing.T) {
+func TestSharedMemoryLastsUntilItsLastUser(t *testing.T) {
 	want := bytes.Repeat([]byte("x"), 4096)
-	b := New(len(want))
-	copy(b.Bytes(), want)
-	b.Share().Share()
+	b := append(Get(len(want))[:0], want...)
+	shared := Share(b).Claim().Claim()
 	for range 2 {
-		b.Release()
-		clear(New(len(want)).Bytes())
-		if !bytes.Equal(b.Bytes(), want) {
+		shared.Release()
+		clear(Get(len(want)))
+		if !bytes.Equal(b, want) {
 			t.Fatal("the memory was reused while it had a user")
 		}
 	}

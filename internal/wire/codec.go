@@ -8,15 +8,15 @@ import (
 	"github.com/sidepost/sidepost/internal/recycle"
 )
 
-// Raw is a protobuf message in its encoded form.
+// Raw is a protobuf message in its encoded form. A received Raw owns its
+// memory; a sent one must not change afterwards.
 type Raw []byte
 
-// Recycled is an encoded message whose receiver releases its memory.
-type Recycled struct{ *recycle.Buffer }
+// Recycled is like Raw, but its memory is reused. Sending gives that memory up,
+// and a receiver gives it back with [recycle.Put] or through a [recycle.Shared].
+type Recycled []byte
 
-// Codec is gRPC's protobuf codec, except that a *Raw passes through as it is,
-// and so does a *Recycled that is received. A received Raw owns its memory; a
-// sent one must not change afterwards.
+// Codec is gRPC's protobuf codec, except that a *Raw or *Recycled passes through as it is.
 type Codec struct{}
 
 var generated = encoding.GetCodecV2(grpcproto.Name)
@@ -26,10 +26,14 @@ func (Codec) Name() string { return grpcproto.Name }
 
 // Marshal implements [encoding.CodecV2].
 func (Codec) Marshal(v any) (mem.BufferSlice, error) {
-	if raw, ok := v.(*Raw); ok {
-		return mem.BufferSlice{mem.SliceBuffer(*raw)}, nil
+	switch v := v.(type) {
+	case *Raw:
+		return mem.BufferSlice{mem.SliceBuffer(*v)}, nil
+	case *Recycled:
+		return mem.BufferSlice{mem.NewBuffer(new([]byte(*v)), recycle.Pool{})}, nil
+	default:
+		return generated.Marshal(v)
 	}
-	return generated.Marshal(v)
 }
 
 // Unmarshal implements [encoding.CodecV2].
@@ -38,8 +42,8 @@ func (Codec) Unmarshal(data mem.BufferSlice, v any) error {
 	case *Raw:
 		*v = data.Materialize()
 	case *Recycled:
-		v.Buffer = recycle.New(data.Len())
-		data.CopyTo(v.Bytes())
+		*v = recycle.Get(data.Len())
+		data.CopyTo(*v)
 	default:
 		return generated.Unmarshal(data, v)
 	}

@@ -242,12 +242,7 @@ func TestFillingOverlapsTheUploadUntilClose(t *testing.T) {
 func BenchmarkText(b *testing.B) {
 	googletest.Start(b)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for buffer := blocks.Get().(*[blockSize]byte); ; {
-			if _, err := r.Body.Read(buffer[:]); err != nil {
-				blocks.Put(buffer)
-				break
-			}
-		}
+		_, _ = io.Copy(io.Discard, r.Body)
 		w.Header().Set("Location", "http://"+r.Host+"/session")
 		if strings.HasSuffix(r.Header.Get("Content-Range"), "/*") {
 			w.Header().Set("X-Http-Status-Code-Override", "308")

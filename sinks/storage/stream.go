@@ -3,7 +3,8 @@ package storage
 import (
 	"context"
 	"io"
-	"sync"
+
+	"github.com/sidepost/sidepost/internal/recycle"
 )
 
 const (
@@ -13,8 +14,6 @@ const (
 	// this in memory: the chunk being sent, and the next being filled.
 	chunkSize = 8 * blockSize
 )
-
-var blocks = sync.Pool{New: func() any { return new([blockSize]byte) }}
 
 // A stream carries a file's bytes to a goroutine that stores them, so that
 // filling goes on while the destination is busy. That goroutine starts only
@@ -43,7 +42,7 @@ func newStream(ctx context.Context, cancel context.CancelFunc, o object, store f
 func (s *stream) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		if s.block == nil {
-			s.block = blocks.Get().(*[blockSize]byte)[:0]
+			s.block = recycle.Get(blockSize)[:0]
 		}
 		n := min(len(rest), blockSize-len(s.block))
 		s.block, rest = append(s.block, rest[:n]...), rest[n:]
@@ -108,7 +107,7 @@ func (s *stream) WriteTo(w io.Writer) (written int64, err error) {
 			if written += int64(n); err != nil {
 				return written, err
 			}
-			blocks.Put((*[blockSize]byte)(block[:blockSize]))
+			recycle.Put(block)
 		case <-s.ctx.Done():
 			return written, s.ctx.Err()
 		}

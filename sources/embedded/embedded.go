@@ -52,7 +52,7 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 	}
 	var deliveries []proxy.Delivery
 	var epoch string
-	err := s.consumer.Lease(wait, func(m *message.Message, memory *recycle.Buffer, t broker.Ticket, expect int) {
+	err := s.consumer.Lease(wait, func(m *message.Message, memory *recycle.Shared, t broker.Ticket, expect int) {
 		if deliveries == nil {
 			deliveries, epoch = make([]proxy.Delivery, 0, expect), strconv.FormatUint(t.Epoch, 10)
 		}

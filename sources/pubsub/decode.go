@@ -23,10 +23,11 @@ const (
 	receivedAttempt = 3
 )
 
-// decode reads a StreamingPullResponse. Each delivery gets a share of its
+// decode reads a StreamingPullResponse. The deliveries take over its
 // memory, into which only the payloads point. It needs no lock.
-func (s *Source) decode(response *recycle.Buffer, streamID uint64) ([]proxy.Delivery, error) {
-	raw, count := response.Bytes(), 0
+func (s *Source) decode(raw wire.Recycled, streamID uint64) ([]proxy.Delivery, error) {
+	memory, count := recycle.Share(raw), 0
+	defer memory.Release()
 	f := wire.Read(raw)
 	for f.Next() {
 		switch f.Number {
@@ -52,7 +53,7 @@ func (s *Source) decode(response *recycle.Buffer, streamID uint64) ([]proxy.Deli
 			return nil, err
 		}
 		decoder.Detach(&d.Message)
-		d.Memory = response.Share()
+		d.Memory = memory.Claim()
 		d.Lease.Index, d.Lease.Limits = streamID, proxy.Limits{Messages: 1, Bytes: d.Size()}
 		if ordered {
 			d.Lease.Key = d.OrderingKey

@@ -121,13 +121,11 @@ func (s *Source) pull(ctx context.Context, st *stream) error {
 		} else if err != nil {
 			return err
 		}
-		deliveries, err := s.decode(response.Buffer, st.id)
+		deliveries, err := s.decode(response, st.id)
 		if err != nil {
 			return status.Errorf(codes.DataLoss, "cannot read the response: %v", err)
 		}
-		size := len(response.Bytes())
-		response.Release()
-		s.accept(st, deliveries, size)
+		s.accept(st, deliveries, len(response))
 	}
 }
 

@@ -3,20 +3,18 @@ package format
 import (
 	"context"
 	"io"
-	"sync"
 
 	"github.com/sidepost/sidepost/avro"
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 )
 
-type buffer [256 << 10]byte
+// blockBytes is the usual size of a block in an Avro file.
+const blockBytes = 256 << 10
 
-var (
-	buffers = sync.Pool{New: func() any { return new(buffer) }}
-	newline = []byte{'\n'}
-)
+var newline = []byte{'\n'}
 
 // A file takes entries that come in two pieces: an *avro.Container or a *textFile.
 type file interface {
@@ -32,7 +30,7 @@ type Writer struct {
 	encoder encoder
 
 	// These are set by the first message that is accepted.
-	buffer   *buffer // for an Avro block
+	buffer   []byte // for an Avro block
 	file     file
 	revision *schema.Revision
 }
@@ -68,8 +66,8 @@ func (w *Writer) Add(m *message.Message) error {
 
 func (w *Writer) start(first record) (err error) {
 	if w.revision = first.revision; w.encoder.avro {
-		w.buffer = buffers.Get().(*buffer)
-		w.file, err = avro.NewContainer(w.out, first.definition, w.buffer[:])
+		w.buffer = recycle.Get(blockBytes)
+		w.file, err = avro.NewContainer(w.out, first.definition, w.buffer)
 	} else {
 		w.file = &textFile{w: w.out}
 	}
@@ -91,10 +89,8 @@ func (w *Writer) Close() error {
 		return nil
 	}
 	err := w.file.Flush()
-	if w.buffer != nil {
-		buffers.Put(w.buffer)
-		w.buffer = nil
-	}
+	recycle.Put(w.buffer)
+	w.buffer = nil
 	return err
 }
 
