@@ -33,6 +33,7 @@ func (s *Subscription) Acknowledge(ackIDs []string) (Rejected, error) {
 				rejected.Invalid = append(rejected.Invalid, id.String())
 			case !ok:
 			case s.ack(id.seq, l, exact):
+				s.pulls.stats.Acked++
 			default:
 				rejected.Unordered = append(rejected.Unordered, id.String())
 			}
@@ -104,7 +105,6 @@ func (s *Subscription) ack(seq uint64, l lease, inOrder bool) bool {
 	if early && inOrder {
 		return false
 	}
-	p.stats.Acked++
 	l.free()
 	if early { // not final yet: if an earlier one fails, it comes back too
 		l.acked = true

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"cloud.google.com/go/pubsub/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 
 	"github.com/sidepost/sidepost/broker"
@@ -289,5 +290,20 @@ func TestCompetingStreamsMissNothingAndKeepOrder(t *testing.T) {
 		workers.Wait()
 		equal(r, "acked", c.sub().Stats().Acked, keys*each)
 		c.wantBacklog(0)
+	})
+}
+
+func TestWhatATransformDropsIsFilteredAndNotAcked(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("picky", &settings{MessageTransforms: []*pubsubpb.MessageTransform{{
+			Transform: &pubsubpb.MessageTransform_JavascriptUdf{JavascriptUdf: &pubsubpb.JavaScriptUDF{
+				FunctionName: "pick", Code: `function pick(m) { return m.data == "a" ? null : m; }`,
+			}},
+		}}})
+		r.publish("a b")
+		c.ack(c.expect("b")...)
+		equal(r, "filtered", c.sub().Stats().Filtered, 1)
+		equal(r, "acked", c.sub().Stats().Acked, 1)
+		pass(time.Minute) // for the idle interpreter to end
 	})
 }
