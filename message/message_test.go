@@ -1,6 +1,7 @@
 package message
 
 import (
+	"bytes"
 	"reflect"
 	"slices"
 	"strconv"
@@ -39,6 +40,9 @@ func TestWireFormAgreesWithGeneratedCode(t *testing.T) {
 		if err := new(Decoder).Decode(encoded[:len(encoded)-1], new(Message)); err == nil {
 			t.Errorf("message %s was decoded without its last byte", m.ID)
 		}
+		decoder.Detach(&got[i])
+		got[i].Data = bytes.Clone(got[i].Data)
+		clear(encoded)
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Error("the messages of one decoder differ from those encoded")

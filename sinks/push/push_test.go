@@ -2,9 +2,11 @@ package push
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"strconv"
@@ -46,6 +48,26 @@ func TestContract(t *testing.T) {
 		},
 		Dead: func(t *testing.T) proxy.Sink { return newSink(t, closedPort(t)) },
 	}.Run(t)
+}
+
+func TestLargeBodiesArriveWhole(t *testing.T) {
+	url, requests := record(t)
+	wrapped, bare := newSink(t, url), newSink(t, url, unwrapped(false))
+	for _, size := range []int{maxInline, pieceBytes - 1, pieceBytes, pieceBytes + 1, 3*pieceBytes + 2} {
+		m := sinktest.Message(1)
+		m.Data = make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(m.Data)
+
+		wantAck(t, sinktest.Send(t.Context(), wrapped, m))
+		var envelope struct{ Message struct{ Data []byte } }
+		if err := json.Unmarshal([]byte((<-requests).body), &envelope); err != nil || !bytes.Equal(envelope.Message.Data, m.Data) {
+			t.Errorf("%d bytes arrived changed in the envelope (%v)", size, err)
+		}
+		wantAck(t, sinktest.Send(t.Context(), bare, m))
+		if (<-requests).body != string(m.Data) {
+			t.Errorf("%d bytes arrived changed without it", size)
+		}
+	}
 }
 
 func TestStatusDecides(t *testing.T) {
