@@ -34,9 +34,10 @@ func encode(stream, key string, m *message.Message) nats.Msg {
 	return nats.Msg{Subject: partitionSubject(stream, partition), Header: markOnly, Data: m.AppendContent(body)}
 }
 
-// decode sets m's data, attributes and ordering key. The result points into msg.
+// decode sets m's data, attributes and ordering key. The data points into msg.
 func decode(d *message.Decoder, msg *nats.Msg, m *message.Message) {
 	if marked(msg) && d.Decode(msg.Data, m) == nil {
+		d.Detach(m) // or d would keep the payloads of its last few dozen messages
 		return
 	}
 	*m = message.Message{Data: msg.Data, OrderingKey: validText(msg.Subject)}

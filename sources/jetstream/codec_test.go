@@ -1,8 +1,10 @@
 package jetstream
 
 import (
+	"runtime"
 	"slices"
 	"testing"
+	"weak"
 
 	"github.com/nats-io/nats.go"
 
@@ -19,4 +21,19 @@ func TestPlainNATSMessagesDecode(t *testing.T) {
 	if want := (message.Attributes{{Key: "A", Value: "\uFFFD"}, {Key: "B", Value: "1, 2"}}); m.OrderingKey != "k" || !slices.Equal(m.Attributes, want) {
 		t.Errorf("headers give %+v", m)
 	}
+}
+
+func TestALongLivedDecoderKeepsNoPayload(t *testing.T) {
+	var decoder message.Decoder
+	var payloads []weak.Pointer[byte]
+	for range 20 {
+		msg := encode("orders", "", &message.Message{Data: make([]byte, 1000), Attributes: message.Attributes{{Key: "a", Value: "b"}}})
+		decode(&decoder, &msg, new(message.Message))
+		payloads = append(payloads, weak.Make(&msg.Data[0]))
+	}
+	runtime.GC()
+	if kept := slices.DeleteFunc(payloads, func(p weak.Pointer[byte]) bool { return p.Value() == nil }); len(kept) > 0 {
+		t.Errorf("%d payloads are still in memory", len(kept))
+	}
+	runtime.KeepAlive(&decoder)
 }
