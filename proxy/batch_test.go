@@ -198,3 +198,23 @@ func TestKeysRunInParallel(t *testing.T) {
 		equal(r, "requests at once", r.most, 4)
 	})
 }
+
+func TestSmallFilesOfLargeMessagesKeepFewInMemory(t *testing.T) {
+	onEmbedded(t, func(r *rig) {
+		r.onOpen = func() error {
+			time.Sleep(time.Millisecond) // the receiver has time to fill any room
+			return nil
+		}
+		r.onAdd = func(_ *message.Message, added int) error {
+			if added > 0 {
+				return proxy.ErrFull
+			}
+			return nil
+		}
+		r.onCommit = takes(10 * time.Millisecond)
+		r.publish(series(strings.Repeat("m", 128<<10), 200)...)
+		r.start(files, proxy.Options{})
+		r.finishOnce(10 * time.Minute)
+		between(r, "MiB leased", r.peak/8, 1, 8)
+	})
+}

@@ -127,13 +127,14 @@ func (k *key) mayJoin(b *batch) bool {
 	return len(k.items) > 0 && k.blocker == nil && (k.batch == nil || k.batch == b)
 }
 
-// takeChunk is the most messages moved into a batch under one hold of the lock.
-const takeChunk = 256
+// takeChunk is the most that is moved into a batch under one hold of the lock.
+// It also bounds what a streamed batch holds outside the queue's own limit.
+var takeChunk = Limits{Messages: 256, Bytes: 1 << 20}
 
 // take moves messages from the front of the queue into b, and closes b at a limit.
 func (p *Proxy) take(b *batch) {
 	q := &p.queue
-	for taken := 0; len(q.turns) > 0 && !b.closed && taken < takeChunk; {
+	for taken := (Limits{}); len(q.turns) > 0 && !b.closed && !taken.Reaches(takeChunk); {
 		it, k := q.turns[0].item, q.turns[0].key
 		if k != nil && k.mayJoin(b) {
 			it = k.items[0]
@@ -144,7 +145,7 @@ func (p *Proxy) take(b *batch) {
 				return
 			}
 			p.join(b, it)
-			taken++
+			taken = taken.Plus(it.Lease.Limits)
 		}
 		if k == nil || !k.mayJoin(b) || b.closed {
 			q.turns[0] = turn{}
