@@ -45,7 +45,11 @@ func (l *loader) readDocuments(name, file string) []node {
 		}
 		value, err := yaml.YAMLToJSONStrict([]byte(document))
 		if err != nil {
-			l.faults.addf(place, "", "must be YAML or JSON: %s", strings.Join(strings.Fields(err.Error()), " "))
+			cause := strings.Join(strings.Fields(err.Error()), " ")
+			if strings.ContainsAny(document, "\t\u00a0") { // an editor shows neither
+				cause += "; it has tabs or no-break spaces, where YAML needs plain spaces"
+			}
+			l.faults.addf(place, "", "must be YAML or JSON: %s", cause)
 			return documents
 		}
 		if string(value) != "null" {

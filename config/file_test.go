@@ -85,6 +85,7 @@ func TestFileFaults(t *testing.T) {
 		"# nothing":        {`CONFIG="s.yaml": is empty`},
 		"a: [":             {"s.yaml: must be YAML or JSON"},
 		"a: 1\na: 2":       {"s.yaml: must be YAML or JSON"},
+		"a:\n\t- b":        {"s.yaml: must be YAML or JSON: yaml: line 2: found character that cannot start any token; it has tabs"},
 		"subscription: []": {"s.yaml: subscription: unknown field; the nearest is subscriptions"},
 		"topics: abc":      {`s.yaml: topics="abc": must be a list`},
 		"topics: [{name: abc}, {name: abc, schemaSettings: {schema: absent, encoding: XML}}]": {
