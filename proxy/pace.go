@@ -102,19 +102,20 @@ func (p *pace) succeeded(latency time.Duration, running int) {
 	switch ceiling := min(p.maxWindow, baseWindow+int(p.latency.Seconds()*targetRate)); {
 	case p.window > ceiling:
 		p.window--
-	case p.window == ceiling || running*2 <= p.window:
-	case isLanding(p.window) && p.rested < restRounds*p.window:
-		p.rested++
-	case isLanding(p.window):
-		p.rested = 0
-		fallthrough
-	default:
-		p.window++
+	case p.window < ceiling && running*2 > p.window:
+		p.grow()
 	}
 }
 
-func isLanding(window int) bool {
-	return window == baseWindow || window == 4*baseWindow || window == 16*baseWindow
+func (p *pace) grow() {
+	if p.window == baseWindow || p.window == 4*baseWindow || p.window == 16*baseWindow {
+		if p.rested < restRounds*p.window {
+			p.rested++
+			return
+		}
+		p.rested = 0
+	}
+	p.window++
 }
 
 // failed counts a message's first failure. Its later ones say nothing new

@@ -1,5 +1,5 @@
 // Package recycle reuses the memory that payloads pass through. Left to the
-// collector, it would cost more than everything else that a large message does.
+// collector, it would be about a third of what a large message costs.
 //
 // Memory that is never given back is simply collected.
 package recycle

@@ -76,9 +76,10 @@ func startRequest(r request) (e *encoder, length int) {
 		b = r.appendMetadata(b, e.timeText)
 	}
 
+	e.data, e.wrapped, e.after = m.Data, r.wrapped, nil
 	var before []byte
 	size := len(m.Data)
-	if e.data, e.wrapped, e.after = m.Data, r.wrapped, nil; r.wrapped {
+	if r.wrapped {
 		before, e.after = e.wrap(r)
 		size = base64.StdEncoding.EncodedLen(size) + len(e.after)
 	}

@@ -65,7 +65,8 @@ func (w *Writer) Add(m *message.Message) error {
 }
 
 func (w *Writer) start(first record) (err error) {
-	if w.revision = first.revision; w.encoder.avro {
+	w.revision = first.revision
+	if w.encoder.avro {
 		w.buffer = recycle.Get(blockBytes)
 		w.file, err = avro.NewContainer(w.out, first.definition, w.buffer)
 	} else {
