@@ -69,12 +69,9 @@ func dialUpstream(ctx context.Context, cfg *config.Config, name string) (*remote
 	if err != nil {
 		return nil, err
 	}
-	return &remoteTopic{name: name, conn: conn, address: cmp.Or(cfg.PubSubEmulatorHost, "Google Pub/Sub"), retries: true, remedies: map[codes.Code]string{
-		codes.Unavailable:      "check the network and PUBSUB_EMULATOR_HOST",
-		codes.NotFound:         "create the topic, or correct its name and project",
-		codes.PermissionDenied: "grant roles/pubsub.publisher on the topic",
-		codes.Unauthenticated:  "check the Application Default Credentials",
-	}}, nil
+	remedies := pubsub.PublisherRemedies()
+	remedies[codes.Unavailable] = "check the network and PUBSUB_EMULATOR_HOST"
+	return &remoteTopic{name: name, conn: conn, address: cmp.Or(cfg.PubSubEmulatorHost, "Google Pub/Sub"), retries: true, remedies: remedies}, nil
 }
 
 func dialSidecar(cfg *config.Config, name string) (*remoteTopic, error) {

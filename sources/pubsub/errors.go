@@ -27,12 +27,17 @@ var (
 	}
 	pulling    = action{"pull from", subscriberRemedies}
 	settling   = action{"settle messages of", subscriberRemedies}
-	publishing = action{"publish dead letters to", map[codes.Code]string{
+	publishing = action{"publish dead letters to", PublisherRemedies()}
+)
+
+// PublisherRemedies returns what an operator can do about each refusal of a publish.
+func PublisherRemedies() map[codes.Code]string {
+	return map[codes.Code]string{
 		codes.NotFound:         "create the topic, or correct its name and project",
 		codes.PermissionDenied: "grant roles/pubsub.publisher on the topic",
 		codes.Unauthenticated:  checkCredentials,
-	}}
-)
+	}
+}
 
 // failed words a gRPC error for an operator.
 func (a action) failed(resource string, err error) *proxy.Outage {
