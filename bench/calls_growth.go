@@ -84,7 +84,7 @@ func (l load) fill(ctx context.Context, r rig, f figures) error {
 		if l.keys == 0 {
 			return r.client.publish(ctx, r.order, l.messages)
 		}
-		const batch, inFlight = 2, 64 // a request has one key
+		batch, inFlight := min(2, batchOf(len(r.order))), 64 // a request has one key
 		return inBatches(ctx, l.messages, batch, inFlight, func(ctx context.Context, first, size int) error {
 			return r.publishGRPC(ctx, r.request(first, size, fmt.Sprint("key-", first/batch%l.keys)))
 		})

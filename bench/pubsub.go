@@ -115,12 +115,8 @@ func (c pubsubClient) create(ctx context.Context) error {
 // batchOf is how many payloads of a size go in a request, with room for base64.
 func batchOf(size int) int { return max(1, min(publishBatch, message.MaxRequestBytes/2/size)) }
 
-func (c pubsubClient) publish(ctx context.Context, o order, count int) error {
-	return c.publishCopies(ctx, o, count)
-}
-
-// publishCopies numbers the copies of message 0, which may be in any encoding.
-func (c pubsubClient) publishCopies(ctx context.Context, payload []byte, count int) error {
+// publish numbers the copies of message 0, which may be in any encoding.
+func (c pubsubClient) publish(ctx context.Context, payload order, count int) error {
 	encoded, err := proto.Marshal(&pubsubpb.PublishRequest{Messages: []*pubsubpb.PubsubMessage{{Data: payload, Attributes: orderAttributes}}})
 	if err != nil {
 		return err

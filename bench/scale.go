@@ -38,6 +38,10 @@ func (s session) compareReplicas(ctx context.Context, programs []program) error 
 	if len(programs) != 2 {
 		return errNeedsJetStream
 	}
+	if len(s.order) > backlogBytes/scaleBacklog {
+		fmt.Printf("\nscale: skipped, as %d messages of %d bytes would pass 1 GiB\n", scaleBacklog, len(s.order))
+		return nil
+	}
 	table := fmt.Sprintf("\nscale: an endpoint of %v, %d pushes at once per replica, median of %d\n%-10s %12s %12s %6s\n",
 		scaleLatency, scaleConcurrency, s.runs, "", "1 replica/s", fmt.Sprint(scaleReplicas, " replicas/s"), "ratio")
 	for _, keys := range []int{0, scaleKeys} {

@@ -60,7 +60,7 @@ func (t trial) withPublished(ctx context.Context, l *ledger, source string, use 
 		return t.configure(cmd, site{address: nowhere.String()})
 	})
 	err = publisher.with(ctx, t.cores, t.dir, func(ctx context.Context, n node[pubsubClient]) error {
-		if err := n.client.publishCopies(ctx, t.scenario.shape.payload(l.order), len(l.arrived)); err != nil {
+		if err := n.client.publish(ctx, t.scenario.shape.payload(l.order), len(l.arrived)); err != nil {
 			return err
 		}
 		return n.terminate(ctx)
