@@ -7,7 +7,7 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
-	"github.com/sidepost/sidepost/internal/googletest"
+	"github.com/sidepost/sidepost/internal/standin/googletest"
 )
 
 func TestGoogleActsAsTheNamedAccount(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"github.com/coreos/go-oidc/v3/oidc"
 	"github.com/golang-jwt/jwt/v5"
 
-	"github.com/sidepost/sidepost/internal/googletest"
+	"github.com/sidepost/sidepost/internal/standin/googletest"
 )
 
 const (

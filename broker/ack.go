@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/internal/backoff"
-	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 // Rejected lists the ack IDs that an exactly-once subscription did not accept.

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/broker"
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 var fixtureTo = flag.String("write-fixture", "", "write a data folder of the current format to this new zip file")

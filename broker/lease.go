@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/broker/seglog"
-	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 const (

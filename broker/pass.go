@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/broker/seglog"
-	"github.com/sidepost/sidepost/internal/filter"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/filter"
 )
 
 // passBytes bounds how much of the log is read under one hold of a

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/sidepost/sidepost/broker"
-	"github.com/sidepost/sidepost/internal/deadletter"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 func TestAckNackExtendAndExpiry(t *testing.T) {

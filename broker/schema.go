@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 const maxRevisions = 20

@@ -13,8 +13,8 @@ import (
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/internal/disk"
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // filler is one message that fills a segment of smallSegments.

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sidepost/sidepost/internal/filter"
-	"github.com/sidepost/sidepost/internal/transform"
+	"github.com/sidepost/sidepost/rules/filter"
+	"github.com/sidepost/sidepost/rules/transform"
 )
 
 // An Origin says who last set a subscription's settings.

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 const sweepInterval = 10 * time.Second

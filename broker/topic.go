@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker/seglog"
-	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // A topic stays, under the name DeletedTopic, for as long as its log is needed.

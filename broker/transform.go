@@ -9,9 +9,9 @@ import (
 
 	"github.com/sidepost/sidepost/broker/seglog"
 	"github.com/sidepost/sidepost/internal/backoff"
-	"github.com/sidepost/sidepost/internal/deadletter"
-	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/rules/transform"
 )
 
 // transformSlice bounds the time spent transforming for one response.

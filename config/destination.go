@@ -12,9 +12,9 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sidepost/sidepost/internal/filename"
 	"github.com/sidepost/sidepost/internal/netguard"
 	"github.com/sidepost/sidepost/internal/redact"
+	"github.com/sidepost/sidepost/rules/filename"
 )
 
 // Google's defaults and limits for Cloud Storage files.

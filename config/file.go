@@ -9,8 +9,8 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/internal/textfile"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // ownPolicies are the fields of a subscription that on source pubsub go under

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/internal/netguard"
-	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // checkProcess checks the process's own settings, and fills in the defaults

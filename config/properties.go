@@ -11,8 +11,8 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/internal/textfile"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 const defaultTopic = "events"

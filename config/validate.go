@@ -13,10 +13,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sidepost/sidepost/internal/filter"
-	"github.com/sidepost/sidepost/internal/resource"
-	"github.com/sidepost/sidepost/internal/schema"
-	"github.com/sidepost/sidepost/internal/transform"
+	"github.com/sidepost/sidepost/rules/filter"
+	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/rules/schema"
+	"github.com/sidepost/sidepost/rules/transform"
 )
 
 // Google's defaults and limits.

@@ -11,8 +11,8 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 
-	"github.com/sidepost/sidepost/internal/bigquerytest"
-	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/internal/standin/bigquerytest"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 const tableName = "shop.sales.orders"

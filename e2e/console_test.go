@@ -16,7 +16,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"github.com/sidepost/sidepost/internal/report"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // A browser is a tab of headless Chromium, which is used by keyboard alone.

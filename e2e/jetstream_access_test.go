@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
-	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/internal/standin/natstest"
 )
 
 func TestJetStreamPasswordWorksAndStaysOutOfTheLog(t *testing.T) {

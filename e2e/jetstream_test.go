@@ -14,8 +14,8 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 
-	"github.com/sidepost/sidepost/internal/deadletter"
-	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/internal/standin/natstest"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 func sourceOf(cluster *natstest.Cluster) string { return "SIDEPOST_SOURCE=" + cluster.URL() }

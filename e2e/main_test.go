@@ -13,8 +13,8 @@ import (
 	"time"
 
 	// The test cache sees only imports, so these make it notice a changed product.
-	_ "github.com/sidepost/sidepost/internal/demo"
-	_ "github.com/sidepost/sidepost/internal/sidecar"
+	_ "github.com/sidepost/sidepost/cmd/sidepost/demo"
+	_ "github.com/sidepost/sidepost/sidecar"
 )
 
 // patience bounds every wait. Only a failing test uses it up.

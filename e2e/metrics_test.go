@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/common/model"
 	"sigs.k8s.io/yaml"
 
-	"github.com/sidepost/sidepost/internal/report"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 func TestMetricsParseAndBackEveryAlert(t *testing.T) {

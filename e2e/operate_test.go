@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/report"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // addresses let a command find the process.

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sidepost/sidepost/internal/googletest"
+	"github.com/sidepost/sidepost/internal/standin/googletest"
 )
 
 // TestPackaging compiles once: both halves run scripts/build.sh for this machine.

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/googletest"
+	"github.com/sidepost/sidepost/internal/standin/googletest"
 )
 
 // anyPorts lets tests run side by side.

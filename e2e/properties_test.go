@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 func (c *client) seekTo(t time.Time) {

@@ -11,7 +11,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 
-	"github.com/sidepost/sidepost/internal/report"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // A damageSite is a stopped sidecar whose pull subscription holds three messages.

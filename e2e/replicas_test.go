@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/internal/standin/natstest"
 )
 
 // startReplicas starts n sidecars, each of which pushes to a path that is its index.

@@ -19,9 +19,9 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/internal/bigquerytest"
-	"github.com/sidepost/sidepost/internal/deadletter"
-	"github.com/sidepost/sidepost/internal/storagetest"
+	"github.com/sidepost/sidepost/internal/standin/bigquerytest"
+	"github.com/sidepost/sidepost/internal/standin/storagetest"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 // newSoakApp starts an application that refuses poison, and returns its address.

@@ -10,7 +10,7 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/sidepost/sidepost/internal/storagetest"
+	"github.com/sidepost/sidepost/internal/standin/storagetest"
 )
 
 const bucketName = "archive"

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/deadletter"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 const forwardTimeout = 30 * time.Second

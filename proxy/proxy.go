@@ -23,9 +23,9 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/internal/backoff"
-	"github.com/sidepost/sidepost/internal/filter"
-	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/internal/wake"
+	"github.com/sidepost/sidepost/rules/filter"
+	"github.com/sidepost/sidepost/rules/transform"
 )
 
 // Options are a subscription's delivery settings. Only Subscription is required.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/deadletter"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 // An item is one message in the proxy's hands.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/internal/backoff"
-	"github.com/sidepost/sidepost/internal/deadletter"
 	"github.com/sidepost/sidepost/internal/timeq"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 const (

@@ -9,10 +9,10 @@ import (
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/internal/backoff"
-	"github.com/sidepost/sidepost/internal/deadletter"
 	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 func TestFailingMessagesDoNotBlockASmallFlowLimit(t *testing.T) {

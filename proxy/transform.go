@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/transform"
 )
 
 // errDropped says that a transform returned null.

@@ -21,7 +21,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 
-	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 
 	"cloud.google.com/go/pubsub/v2"
 
-	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // A mode forwards a subscription to a destination until ctx ends.

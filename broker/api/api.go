@@ -22,9 +22,9 @@ import (
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // Options say what to serve. One of Broker and Topics is required.

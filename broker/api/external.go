@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/broker"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 // Topics is what publishing needs of a broker. Its errors are gRPC statuses.

@@ -8,7 +8,7 @@ import (
 	"cloud.google.com/go/iam/apiv1/iampb"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
-	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // policies is the IAMPolicy service. Policies are kept for the tools that

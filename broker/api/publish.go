@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/transform"
 )
 
 // publish is Publish, from an encoded PublishRequest to an encoded PublishResponse.

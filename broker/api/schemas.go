@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/resource"
-	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 // schemas is the SchemaService.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // subscriber is the Subscriber service.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/sidecar"
 	"github.com/sidepost/sidepost/internal/terminal"
+	"github.com/sidepost/sidepost/sidecar"
 )
 
 type checkCommand struct {

@@ -5,7 +5,7 @@ import (
 	"os"
 	"os/signal"
 
-	"github.com/sidepost/sidepost/internal/demo"
+	"github.com/sidepost/sidepost/cmd/sidepost/demo"
 )
 
 type demoCommand struct {

@@ -10,8 +10,8 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/sidecar"
 	"github.com/sidepost/sidepost/internal/terminal"
+	"github.com/sidepost/sidepost/sidecar"
 )
 
 const description = `Sidepost gives any application Google Pub/Sub's push and export subscriptions. It is set with SIDEPOST_ variables; "sidepost check" prints them.

@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/sidepost/sidepost/internal/report"
 	"github.com/sidepost/sidepost/internal/terminal"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 type redriveCommand struct {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/sidepost/sidepost/internal/logging"
 	"github.com/sidepost/sidepost/internal/recycle"
-	"github.com/sidepost/sidepost/internal/sidecar"
+	"github.com/sidepost/sidepost/sidecar"
 )
 
 var stopSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}

@@ -13,8 +13,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/report"
 	"github.com/sidepost/sidepost/internal/terminal"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 const statusTimeout = 30 * time.Second

@@ -17,8 +17,8 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/backoff"
-	"github.com/sidepost/sidepost/internal/resource"
-	"github.com/sidepost/sidepost/internal/sidecar"
+	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/sidecar"
 	"github.com/sidepost/sidepost/sources/pubsub"
 )
 

@@ -8,11 +8,11 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
-	"github.com/sidepost/sidepost/sinks/bigquery/row"
+	"github.com/sidepost/sidepost/rules/schema"
+	"github.com/sidepost/sidepost/sinks/row"
 )
 
 // maxSpareBytes keeps one huge row from enlarging a buffer for good.

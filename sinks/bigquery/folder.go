@@ -17,7 +17,7 @@ import (
 	"github.com/sidepost/sidepost/internal/disk"
 	"github.com/sidepost/sidepost/internal/textfile"
 	"github.com/sidepost/sidepost/proxy"
-	"github.com/sidepost/sidepost/sinks/bigquery/row"
+	"github.com/sidepost/sidepost/sinks/row"
 )
 
 // lockPoll is how often a writer asks for a table's lock while another has it.

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/proxy"
-	"github.com/sidepost/sidepost/sinks/bigquery/row"
+	"github.com/sidepost/sidepost/sinks/row"
 )
 
 const (

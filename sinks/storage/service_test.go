@@ -14,8 +14,8 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/sidepost/sidepost/internal/googletest"
-	"github.com/sidepost/sidepost/internal/storagetest"
+	"github.com/sidepost/sidepost/internal/standin/googletest"
+	"github.com/sidepost/sidepost/internal/standin/storagetest"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/sinktest"

@@ -12,9 +12,9 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/sidepost/sidepost/internal/filename"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/filename"
 	"github.com/sidepost/sidepost/sinks/storage/format"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 )

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/internal/resource"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 const (

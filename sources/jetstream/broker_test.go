@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/internal/standin/natstest"
 )
 
 func TestOldServersAreRefused(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/internal/standin/natstest"
 )
 
 func TestReplicasThatStartTogetherAgree(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	js "github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/internal/standin/natstest"
 )
 
 const ordersTopic = "projects/shop/topics/orders.v1"

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/sidepost/sidepost/internal/resource"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // partitions is how many subjects a topic has. Stored messages depend on it.

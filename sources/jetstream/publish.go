@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/internal/deadletter"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 // headerRoom is what our headers may take of the server's max_payload.

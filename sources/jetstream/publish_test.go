@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/internal/standin/natstest"
 	"github.com/sidepost/sidepost/message"
 )
 

@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/auth"
-	"github.com/sidepost/sidepost/internal/googletest"
+	"github.com/sidepost/sidepost/internal/standin/googletest"
 	"github.com/sidepost/sidepost/proxy"
 )
 

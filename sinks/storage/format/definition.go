@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sidepost/sidepost/avro"
-	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 // The schemas that Pub/Sub documents.

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/sidepost/sidepost/avro"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 const orderingKeyName = "ordering_key"

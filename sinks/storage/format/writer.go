@@ -6,9 +6,9 @@ import (
 
 	"github.com/sidepost/sidepost/avro"
 	"github.com/sidepost/sidepost/internal/recycle"
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 // blockBytes is the usual size of a block in an Avro file.

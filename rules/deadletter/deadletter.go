@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // The attributes that Pub/Sub adds to a dead letter.

@@ -11,10 +11,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/console"
-	"github.com/sidepost/sidepost/internal/report"
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/sidecar/console"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // adminHandler serves the console and the endpoints that package report lists.

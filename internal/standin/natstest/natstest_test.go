@@ -5,7 +5,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/sidepost/sidepost/internal/natstest"
+	"github.com/sidepost/sidepost/internal/standin/natstest"
 )
 
 func TestAStreamOutlivesItsLeader(t *testing.T) {

@@ -8,10 +8,10 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/filter"
-	"github.com/sidepost/sidepost/internal/schema"
-	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/filter"
+	"github.com/sidepost/sidepost/rules/schema"
+	"github.com/sidepost/sidepost/rules/transform"
 )
 
 // A Preview shows what messages would become on the way to one subscription's

@@ -9,8 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/sidepost/sidepost/internal/report"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // Handler serves the metrics of snapshot, the Go runtime and the process.

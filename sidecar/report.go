@@ -12,8 +12,8 @@ import (
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/redact"
-	"github.com/sidepost/sidepost/internal/report"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // inventoryTimeout keeps a broker that is down from holding up the status.

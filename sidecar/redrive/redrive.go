@@ -7,8 +7,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/report"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/logging"
-	"github.com/sidepost/sidepost/internal/sidecar"
+	"github.com/sidepost/sidepost/sidecar"
 )
 
 const (

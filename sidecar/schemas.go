@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/rules/schema"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/jetstream"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/tracing"
+	"github.com/sidepost/sidepost/sidecar/tracing"
 )
 
 // A Sidecar runs until Stop.

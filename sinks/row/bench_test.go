@@ -8,7 +8,7 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 var order = (`{"id":"000000001","customer":"Ada Example","quantity":3,"total":59.97,"paid":true,"tags":["gift","express","fragile"],` +

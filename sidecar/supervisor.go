@@ -13,10 +13,10 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/backoff"
-	"github.com/sidepost/sidepost/internal/filter"
-	"github.com/sidepost/sidepost/internal/tracing"
-	"github.com/sidepost/sidepost/internal/transform"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/filter"
+	"github.com/sidepost/sidepost/rules/transform"
+	"github.com/sidepost/sidepost/sidecar/tracing"
 )
 
 // A supervisor keeps one delivery loop running for each of its backend's targets.

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 var (

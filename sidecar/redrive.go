@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/redrive"
-	"github.com/sidepost/sidepost/internal/report"
+	"github.com/sidepost/sidepost/sidecar/redrive"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // How long a dead-letter subscription must yield nothing to count as empty.

@@ -4,7 +4,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/sidepost/sidepost/internal/metrics"
+	"github.com/sidepost/sidepost/sidecar/metrics"
 )
 
 // healthHandler serves what is safe to expose. No probe depends on a

@@ -10,10 +10,10 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/sidepost/sidepost/internal/deadletter"
-	"github.com/sidepost/sidepost/internal/report"
-	"github.com/sidepost/sidepost/internal/resource"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // How many messages the console is shown, and how much of each.

@@ -5,8 +5,8 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 // Info describes an encoded row.

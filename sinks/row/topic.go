@@ -7,7 +7,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/avro"
-	"github.com/sidepost/sidepost/internal/schema"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 // maxCachedPlans bounds an Encoder's memory as revisions come and go.

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/deadletter"
-	"github.com/sidepost/sidepost/internal/report"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // source turns dead letters back into their messages. Whatever is not

@@ -6,10 +6,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/deadletter"
-	"github.com/sidepost/sidepost/internal/report"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // letters is a source that holds what is in its channel.

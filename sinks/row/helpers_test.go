@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/dynamicpb"
 
-	"github.com/sidepost/sidepost/internal/schema"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
 const asJSON, asBinary = pubsubpb.Encoding_JSON, pubsubpb.Encoding_BINARY
