@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
@@ -134,7 +134,7 @@ func (s *Subscription) advance(k *keyQueue) {
 // nack spends an attempt of each message. Those dragged back behind one spend none.
 func (s *Subscription) nack(seqs []uint64, cause deadletter.Cause, now time.Time) {
 	p, b, settings := &s.pulls, &s.backlog, s.Settings()
-	policy := backoff.FromRetryPolicy(settings.GetRetryPolicy())
+	policy := rules.RetryBackoff(settings.GetRetryPolicy())
 	maxAttempts := int(settings.GetDeadLetterPolicy().GetMaxDeliveryAttempts())
 	slices.Sort(seqs)
 	var returning []uint64
@@ -144,7 +144,7 @@ func (s *Subscription) nack(seqs []uint64, cause deadletter.Cause, now time.Time
 		attempt := b.failures[seq].count + 1
 		wait := policy.Delay(attempt)
 		if cause.Transform { // no client paces these failures
-			wait = max(wait, backoff.Push.Delay(attempt))
+			wait = max(wait, rules.PushBackoff.Delay(attempt))
 		}
 		b.fail(seq, l.ticket.Key != "", now, wait)
 		if maxAttempts > 0 && attempt >= maxAttempts {

@@ -12,10 +12,10 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/sidepost/sidepost/broker/seglog"
-	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules"
 )
 
 const (
@@ -52,7 +52,7 @@ func (s *Subscription) pullable() error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	if config.HasDestination(s.Settings()) {
+	if rules.HasDestination(s.Settings()) {
 		return status.Errorf(codes.FailedPrecondition, "%s is a push or export subscription; clear its destination to pull from it", s.name)
 	}
 	return nil

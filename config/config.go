@@ -1,5 +1,5 @@
-// Package config turns variables and a file into one validated model. The API
-// applies the same defaults and rules through [Rules] and [NormalizeTopic].
+// Package config turns variables and a file into one model, which it holds to
+// the same [rules] as the API does.
 package config
 
 import (
@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/internal/netguard"
+	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -77,7 +78,7 @@ const (
 )
 
 // Rules returns the rules that this process holds subscriptions to.
-func (c *Config) Rules() Rules { return Rules{AllowHTTP: c.PushAllowHTTP} }
+func (c *Config) Rules() rules.Options { return rules.Options{AllowHTTP: c.PushAllowHTTP} }
 
 // Issuer returns the local signer's issuer, given the port that the health
 // address was bound to.
@@ -89,21 +90,14 @@ func (c *Config) Issuer(healthPort int) string {
 	return "http://" + net.JoinHostPort(netguard.DialHost(host), strconv.Itoa(healthPort))
 }
 
-// SourceKind is a kind of broker.
-type SourceKind string
-
-// The kinds of broker.
-const (
-	Embedded  SourceKind = "embedded"
-	PubSub    SourceKind = "pubsub"
-	JetStream SourceKind = "jetstream"
-)
-
 // Source is the broker that messages come from.
 type Source struct {
-	Kind     SourceKind
+	Kind     capability.Source
 	NATSURLs []string // for JetStream; they may hold credentials
 }
+
+// Has reports whether the source has a feature.
+func (s Source) Has(f capability.Feature) bool { return s.Kind.Has(f) }
 
 // Subscription is a declared subscription.
 //
@@ -115,11 +109,6 @@ type Subscription struct {
 	Delivery Delivery
 	// Upstream is what the file says Google Pub/Sub applies, or nil. It is only shown.
 	Upstream *pubsubpb.Subscription
-}
-
-// HasDestination reports whether s pushes or exports, rather than waits to be pulled.
-func HasDestination(s *pubsubpb.Subscription) bool {
-	return s.GetPushConfig().GetPushEndpoint() != "" || s.GetBigqueryConfig() != nil || s.GetCloudStorageConfig() != nil
 }
 
 // DeadLetterSubscription returns the name of the subscription that keeps what
@@ -152,20 +141,13 @@ type Delivery struct {
 }
 
 // EffectivePushTimeout returns how long one push of the subscription may take.
-func (d Delivery) EffectivePushTimeout(s *pubsubpb.Subscription, source SourceKind) time.Duration {
+func (d Delivery) EffectivePushTimeout(s *pubsubpb.Subscription, source capability.Source) time.Duration {
 	switch {
 	case d.PushTimeout > 0:
 		return d.PushTimeout
-	case source == PubSub:
+	case !source.Has(capability.Managed): // the ack deadline is the upstream's, and not known
 		return d.MaxExtension
 	default:
 		return min(time.Duration(s.GetAckDeadlineSeconds())*time.Second, d.MaxExtension)
 	}
-}
-
-// SameDestination reports whether two normalized subscriptions deliver to the same place in the same way.
-func SameDestination(a, b *pubsubpb.Subscription) bool {
-	return proto.Equal(a.GetPushConfig(), b.GetPushConfig()) &&
-		proto.Equal(a.GetBigqueryConfig(), b.GetBigqueryConfig()) &&
-		proto.Equal(a.GetCloudStorageConfig(), b.GetCloudStorageConfig())
 }

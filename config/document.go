@@ -17,13 +17,15 @@ import (
 
 	"github.com/sidepost/sidepost/internal/redact"
 	"github.com/sidepost/sidepost/internal/textfile"
+	"github.com/sidepost/sidepost/internal/units"
+	"github.com/sidepost/sidepost/rules"
 )
 
 // node is a value in a file, with its place there and somewhere to put faults.
 type node struct {
 	file, path string
 	json       json.RawMessage
-	faults     *Faults
+	faults     *rules.Faults
 }
 
 // documentMarker starts a YAML document. The library reads only the first and
@@ -49,7 +51,7 @@ func (l *loader) readDocuments(name, file string) []node {
 			if strings.ContainsAny(document, "\t\u00a0") { // an editor shows neither
 				cause += "; it has tabs or no-break spaces, where YAML needs plain spaces"
 			}
-			l.faults.addf(place, "", "must be YAML or JSON: %s", cause)
+			l.faults.Addf(place, "", "must be YAML or JSON: %s", cause)
 			return documents
 		}
 		if string(value) != "null" {
@@ -75,7 +77,7 @@ func (n node) child(key string, value json.RawMessage) node {
 }
 
 // origin is the [origin] of a resource that n declares.
-func (n node) origin(f Fault) Fault {
+func (n node) origin(f rules.Fault) rules.Fault {
 	f.Setting = n.child(camel(f.Setting), nil).place()
 	return f
 }
@@ -98,7 +100,7 @@ func (n node) text() (string, bool) {
 // URL, as an endpoint may have been put in the wrong place.
 func (n node) faultf(format string, args ...any) {
 	text, _ := n.text()
-	n.faults.addf(n.place(), redact.URL(text), format, args...)
+	n.faults.Addf(n.place(), redact.URL(text), format, args...)
 }
 
 func (n node) items() []node {
@@ -131,11 +133,11 @@ func (n node) members(known []string) iter.Seq2[string, node] {
 			i := slices.IndexFunc(known, func(name string) bool { return fold(name) == fold(key) })
 			switch {
 			case i < 0 && len(known) == 0:
-				n.faults.addf(n.child(key, nil).place(), "", "unknown field; there are none here")
+				n.faults.Addf(n.child(key, nil).place(), "", "unknown field; there are none here")
 			case i < 0:
-				n.faults.addf(n.child(key, nil).place(), "", "unknown field; the nearest is %s", nearest(key, known))
+				n.faults.Addf(n.child(key, nil).place(), "", "unknown field; the nearest is %s", nearest(key, known))
 			case seen[known[i]]:
-				n.faults.addf(n.child(key, nil).place(), "", "is given twice, in two spellings; keep one")
+				n.faults.Addf(n.child(key, nil).place(), "", "is given twice, in two spellings; keep one")
 			case string(members[key]) != "null":
 				seen[known[i]] = true
 				if !yield(known[i], n.child(known[i], members[key])) {
@@ -174,7 +176,7 @@ func (n node) decodeField(m protoreflect.Message, field protoreflect.FieldDescri
 	switch message := field.Message(); {
 	case message != nil && message.FullName() == "google.protobuf.Duration":
 		text, _ := n.text()
-		if d, err := parseDuration(text); err != nil {
+		if d, err := units.ParseDuration(text); err != nil {
 			n.faultf("%v", err)
 		} else {
 			m.Set(field, protoreflect.ValueOfMessage(durationpb.New(d).ProtoReflect()))

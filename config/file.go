@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/internal/textfile"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -73,7 +74,7 @@ func (l *loader) loadSchema(n node) {
 	if schema.Type == pubsubpb.Schema_TYPE_UNSPECIFIED {
 		schema.Type = schemaTypes[strings.ToLower(filepath.Ext(path))]
 	}
-	l.addSchema(schema, func(f Fault) Fault {
+	l.addSchema(schema, func(f rules.Fault) rules.Fault {
 		if f.Setting == "definition" {
 			f.Setting, f.Value = "definition_file", path
 		}
@@ -85,12 +86,12 @@ func (l *loader) loadSubscription(n node) {
 	s := Subscription{Subscription: &pubsubpb.Subscription{}, Delivery: l.config.Delivery}
 	delivery, hasDelivery := n.decodeMessage(s.ProtoReflect(), "delivery")["delivery"]
 	if s.Detached {
-		l.faults = append(l.faults, n.origin(Fault{"detached", "true", "a detached subscription gets no messages; remove this field or the subscription"}))
+		l.faults = append(l.faults, n.origin(rules.Fault{Setting: "detached", Value: "true", Problem: "a detached subscription gets no messages; remove this field or the subscription"}))
 	}
 	from := n.origin
-	if l.onPubSub() {
+	if !l.managed() {
 		s.Subscription, s.Upstream = splitUpstream(s.Subscription)
-		from = func(f Fault) Fault {
+		from = func(f rules.Fault) rules.Fault {
 			if slices.ContainsFunc(ownPolicies, func(field string) bool { return strings.HasPrefix(camel(f.Setting), field) }) {
 				f.Setting = "delivery." + f.Setting
 			}
@@ -127,7 +128,7 @@ func splitUpstream(s *pubsubpb.Subscription) (applied, upstream *pubsubpb.Subscr
 // loadDelivery reads a delivery section as if its keys were variables, set on
 // top of the process's.
 func (l *loader) loadDelivery(n node, s *Subscription) {
-	if !HasDestination(s.Subscription) && !l.onPubSub() {
+	if !rules.HasDestination(s.Subscription) && l.managed() {
 		n.faultf("has no effect, as the subscription has no destination; remove it")
 		return
 	}
@@ -139,15 +140,15 @@ func (l *loader) loadDelivery(n node, s *Subscription) {
 	for key, value := range n.members(append(slices.Sorted(maps.Keys(names)), ownPolicies...)) {
 		name := names[key]
 		switch text, scalar := value.text(); {
-		case name == "" && l.onPubSub():
+		case name == "" && !l.managed():
 			m := s.ProtoReflect()
 			value.decodeField(m, m.Descriptor().Fields().ByJSONName(key))
 		case name == "":
 			value.faultf("goes under delivery only on source pubsub; put it beside the subscription's name")
 		case strings.HasPrefix(name, "PUSH_") && s.GetPushConfig().GetPushEndpoint() == "":
 			value.faultf("has no effect, as the subscription does not push; remove it")
-		case name == "NATS_STREAM" && !l.onJetStream():
-			value.faultf("has no effect, as the source is not NATS; remove it")
+		case l.whyNot(name) != "":
+			value.faultf("has no effect, as %s; remove it", l.whyNot(name))
 		case !scalar:
 			value.faultf("must be a single value")
 		case text == "":
@@ -164,7 +165,7 @@ func (l *loader) loadDelivery(n node, s *Subscription) {
 		} else if merged.has(name) {
 			l.report(name, format, args...)
 		} else {
-			l.faults.addf(n.child(camel(name), nil).place(), "", format, args...)
+			l.faults.Addf(n.child(camel(name), nil).place(), "", format, args...)
 		}
 	}
 	s.Delivery = Delivery{}

@@ -22,7 +22,7 @@ func TestNATSFaults(t *testing.T) {
 		"NATS_REPLICAS=3 NATS_STREAM=ORDERS":                         {"NATS_REPLICAS=", "NATS_STREAM="},
 		nats + "NATS_REPLICAS=6 NATS_STREAM=a.b NATS_CA_FILE=absent": {`NATS_REPLICAS="6": must be from 1 to 5`, "NATS_STREAM=", "NATS_CA_FILE="},
 		nats + "RETAIN_ACKED_MESSAGES=true EXPIRATION_PERIOD=30d":    {"RETAIN_ACKED_MESSAGES=", "EXPIRATION_PERIOD="},
-		"SOURCE=nats://127.0.0.1 ENABLE_EXACTLY_ONCE_DELIVERY=true":  {`ENABLE_EXACTLY_ONCE_DELIVERY="true": has no effect on NATS`},
+		"SOURCE=nats://127.0.0.1 ENABLE_EXACTLY_ONCE_DELIVERY=true":  {`ENABLE_EXACTLY_ONCE_DELIVERY="true": has no effect, as on NATS`},
 		"SOURCE=nats://127.0.0.1 TOPIC=orders NATS_STREAM=ORDERS":    {`NATS_STREAM="ORDERS": has no effect`},
 		nats + "NATS_REPLICAS=00 BIGQUERY_DIR=out":                   {`NATS_REPLICAS="00": must be from 1`, `BIGQUERY_DIR="out": has no effect`},
 	} {

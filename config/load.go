@@ -1,18 +1,20 @@
 package config
 
 import (
-	"slices"
 	"sync"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
+	"github.com/sidepost/sidepost/internal/units"
+	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
 const defaultProject = "local"
 
 // Load reads the settings from environ, in the form of [os.Environ], and the
-// files it names. Bad settings give a [Faults]. It calls credentialsProject, which
+// files it names. Bad settings give a [rules.Faults]. It calls credentialsProject, which
 // may be nil, only on source pubsub when a name needs a project and none is set.
 func Load(environ []string, credentialsProject func() (string, error)) (*Config, error) {
 	l, err := loadProcess(environ)
@@ -28,15 +30,15 @@ func Load(environ []string, credentialsProject func() (string, error)) (*Config,
 		l.loadFile(l.config.File)
 	}
 	l.declare(&declared)
-	if l.onPubSub() {
-		l.finishPubSub()
-	} else {
+	if l.managed() {
 		l.addImplied()
 		l.checkSchemaUse()
+	} else {
+		l.finishUpstream()
 	}
-	if l.onJetStream() {
-		l.finishJetStream()
-	}
+	l.checkResourceFeatures()
+	l.checkExistingStreams()
+	l.checkUnused()
 	return l.result()
 }
 
@@ -66,26 +68,28 @@ func loadProcess(environ []string) (*loader, error) {
 type loader struct {
 	config          *Config
 	values          values
-	faults          Faults
+	faults          rules.Faults
 	fallbackProject func() string
 	origins         map[string]origin // of each declared resource, by name
 }
 
 // origin rewords a fault of a resource's field in terms of where the user set it.
-type origin func(Fault) Fault
+type origin func(rules.Fault) rules.Fault
 
 func (l *loader) result() (*Config, error) {
-	if err := l.faults.err(); err != nil {
+	if err := l.faults.Err(); err != nil {
 		return nil, err
 	}
 	return l.config, nil
 }
 
-func (l *loader) onPubSub() bool { return l.config.Source.Kind == PubSub }
+// managed reports whether Sidepost creates the declared resources. If not, they
+// describe what an upstream broker has.
+func (l *loader) managed() bool { return l.config.Source.Has(capability.Managed) }
 
 // report is the [reporter] for the environment.
 func (l *loader) report(name, format string, args ...any) {
-	l.faults.addf(prefix+name, l.values.shown(name), format, args...)
+	l.faults.Addf(prefix+name, l.values.shown(name), format, args...)
 }
 
 // noEffect faults those of the variables that are set.
@@ -130,15 +134,15 @@ func (l *loader) qualify(kind resource.Kind, name *string, owner string) {
 	*name = resource.Name(kind, project, *name)
 }
 
-// admit records the validator's faults, and reports whether name is new.
-func (l *loader) admit(name string, v validator, from origin) bool {
+// admit records the faults of a resource, and reports whether its name is new.
+func (l *loader) admit(name string, faults rules.Faults, from origin) bool {
 	_, taken := l.origins[name]
 	if taken {
-		v.addf("name", name, "is declared twice; declare it once")
+		faults.Addf("name", name, "is declared twice; declare it once")
 	} else {
 		l.origins[name] = from
 	}
-	for _, fault := range v.Faults {
+	for _, fault := range faults {
 		l.faults = append(l.faults, from(fault))
 	}
 	return !taken
@@ -147,42 +151,39 @@ func (l *loader) admit(name string, v validator, from origin) bool {
 func (l *loader) addSchema(s *pubsubpb.Schema, from origin) {
 	l.qualify(resource.Schema, &s.Name, "")
 	s.RevisionCreateTime = nil
-	if !l.onPubSub() {
+	if l.managed() {
 		s.RevisionId = "" // the broker numbers its own revisions
 	}
-	var v validator
-	v.schema(s)
-	if l.admit(s.Name, v, from) {
+	if l.admit(s.Name, rules.FaultsOf(rules.CheckSchema(s)), from) {
 		l.config.Schemas = append(l.config.Schemas, s)
 	}
 }
 
 func (l *loader) addTopic(t *pubsubpb.Topic, from origin) {
-	if l.onPubSub() {
+	if !l.managed() {
 		t = &pubsubpb.Topic{Name: t.Name, SchemaSettings: t.SchemaSettings} // the upstream applies the rest
 	}
 	l.qualify(resource.Topic, &t.Name, "")
-	var v validator
 	settings := t.SchemaSettings
 	if settings != nil {
 		l.qualify(resource.Schema, &settings.Schema, t.Name)
 	}
-	v.topic(t)
-	if settings != nil && !l.onPubSub() && l.origins[settings.Schema] == nil {
-		v.addf("schema_settings.schema", settings.Schema, "must be declared under schemas")
+	faults := rules.FaultsOf(rules.NormalizeTopic(t))
+	if settings != nil && l.managed() && l.origins[settings.Schema] == nil {
+		faults.Addf("schema_settings.schema", settings.Schema, "must be declared under schemas")
 	}
-	if l.admit(t.Name, v, from) {
+	if l.admit(t.Name, faults, from) {
 		l.config.Topics = append(l.config.Topics, t)
 	}
 }
 
 func (l *loader) addSubscription(s Subscription, from origin) {
-	v := validator{Rules: l.config.Rules()}
+	var faults rules.Faults
 	if s.Topic == resource.DeletedTopic {
-		v.addf("topic", s.Topic, "must name a topic")
+		faults.Addf("topic", s.Topic, "must name a topic")
 	}
 	if push := s.PushConfig; push.GetPushEndpoint() == "" && (push.GetOidcToken() != nil || push.GetNoWrapper() != nil) {
-		v.addf("push_config.push_endpoint", "", "is required with the other push settings")
+		faults.Addf("push_config.push_endpoint", "", "is required with the other push settings")
 	}
 	l.qualify(resource.Subscription, &s.Name, "")
 	l.qualify(resource.Topic, &s.Topic, s.Name)
@@ -190,40 +191,33 @@ func (l *loader) addSubscription(s Subscription, from origin) {
 		l.qualify(resource.Topic, &s.DeadLetterPolicy.DeadLetterTopic, s.Name)
 	}
 
-	if l.onPubSub() {
-		v.deliveryFields(s.Subscription)
-		if s.Topic != "" {
-			v.name("topic", resource.Topic, s.Topic)
-		}
-		if !HasDestination(s.Subscription) {
-			v.addf("push_config.push_endpoint", "", "a destination is required on source pubsub: a push endpoint, a BigQuery table or a Cloud Storage bucket")
+	if !l.managed() {
+		faults = append(faults, rules.FaultsOf(l.config.Rules().NormalizeDelivery(s.Subscription))...)
+		if !rules.HasDestination(s.Subscription) {
+			faults.Addf("push_config.push_endpoint", "", "a destination is required on source pubsub: a push endpoint, a BigQuery table or a Cloud Storage bucket")
 		}
 	} else {
 		if s.ExpirationPolicy == nil {
 			s.ExpirationPolicy = &pubsubpb.ExpirationPolicy{} // never
 		}
-		v.subscription(s.Subscription)
+		faults = append(faults, rules.FaultsOf(l.config.Rules().NormalizeSubscription(s.Subscription))...)
 	}
 	if open, most := s.CloudStorageConfig.GetMaxDuration().AsDuration(), s.Delivery.MaxExtension; open > 0 && open >= most {
-		v.addf("cloud_storage_config.max_duration", formatDuration(open),
-			"must be shorter than the maximum extension, %s, or leases would end while their file is open", formatDuration(most))
+		faults.Addf("cloud_storage_config.max_duration", units.FormatDuration(open),
+			"must be shorter than the maximum extension, %s, or leases would end while their file is open", units.FormatDuration(most))
 	}
-	if l.admit(s.Name, v, from) {
+	if l.admit(s.Name, faults, from) {
 		l.config.Subscriptions = append(l.config.Subscriptions, s)
 	}
 }
 
-func (l *loader) finishPubSub() {
+func (l *loader) finishUpstream() {
 	c := l.config
 	if len(c.Subscriptions) == 0 {
 		if len(l.faults) == 0 || c.File == "" {
 			l.report("SUBSCRIPTION", "is required on source pubsub, with a destination, unless %sCONFIG declares subscriptions", prefix)
 		}
 		return
-	}
-	// A subscription that lacks its destination may be the one that a setting is for.
-	if !slices.ContainsFunc(c.Subscriptions, func(s Subscription) bool { return !HasDestination(s.Subscription) }) {
-		l.checkUnused()
 	}
 	if c.Project == "" {
 		c.Project = resource.Project(c.Subscriptions[0].Name)
@@ -253,9 +247,9 @@ func (l *loader) addImplied() {
 			l.addSubscription(Subscription{Subscription: &pubsubpb.Subscription{Name: keeper, Topic: dead}, Delivery: c.Delivery}, from)
 			read[dead] = true
 		} else if !read[dead] {
-			l.faults = append(l.faults, from(Fault{
-				"dead_letter_policy.dead_letter_topic", dead,
-				"needs a subscription of the same ID to keep dead letters, but that one reads another topic; rename either",
+			l.faults = append(l.faults, from(rules.Fault{
+				Setting: "dead_letter_policy.dead_letter_topic", Value: dead,
+				Problem: "needs a subscription of the same ID to keep dead letters, but that one reads another topic; rename either",
 			}))
 		}
 	}
@@ -272,9 +266,9 @@ func (l *loader) checkSchemaUse() {
 		switch from := l.origins[s.Name]; {
 		case hasSchema[s.Topic]:
 		case s.BigqueryConfig.GetUseTopicSchema():
-			l.faults = append(l.faults, from(Fault{"bigquery_config.use_topic_schema", "true", problem}))
+			l.faults = append(l.faults, from(rules.Fault{Setting: "bigquery_config.use_topic_schema", Value: "true", Problem: problem}))
 		case s.CloudStorageConfig.GetAvroConfig().GetUseTopicSchema():
-			l.faults = append(l.faults, from(Fault{"cloud_storage_config.avro_config.use_topic_schema", "true", problem}))
+			l.faults = append(l.faults, from(rules.Fault{Setting: "cloud_storage_config.avro_config.use_topic_schema", Value: "true", Problem: problem}))
 		}
 	}
 }

@@ -10,10 +10,12 @@ import (
 	"testing"
 	"time"
 
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"sigs.k8s.io/yaml"
+
+	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 )
 
 // env turns "A=1 B=2" into an environment. It adds the prefix, unless a name starts with "$".
@@ -71,7 +73,7 @@ func wantMessage(t *testing.T, got proto.Message, text string) {
 // wantFaults checks that err has exactly one line for each of the beginnings.
 func wantFaults(t *testing.T, err error, beginnings ...string) {
 	t.Helper()
-	if _, ok := errors.AsType[Faults](err); !ok {
+	if _, ok := errors.AsType[rules.Faults](err); !ok {
 		t.Fatalf("got %v, want faults %q", err, beginnings)
 	}
 	lines := strings.Split(err.Error(), "\n")
@@ -85,7 +87,7 @@ func wantFaults(t *testing.T, err error, beginnings ...string) {
 
 func TestDefaults(t *testing.T) {
 	c := mustLoad(t, "TOPIC= ACK_DEADLINE= NO_SUCH_THING=")
-	if c.Project != "local" || c.Source.Kind != Embedded || c.APIAddress != "127.0.0.1:8085" || c.OIDCSigner != SignerLocal ||
+	if c.Project != "local" || c.Source.Kind != capability.Embedded || c.APIAddress != "127.0.0.1:8085" || c.OIDCSigner != SignerLocal ||
 		c.DrainTimeout != 8*time.Second || c.LogLevel != slog.LevelInfo || c.Delivery != (Delivery{MaxExtension: time.Hour}) ||
 		len(c.Topics)+len(c.Subscriptions) != 0 {
 		t.Errorf("got %+v", c)
@@ -95,7 +97,7 @@ func TestDefaults(t *testing.T) {
 func TestProcessVariables(t *testing.T) {
 	c := mustLoad(t, "$GOOGLE_CLOUD_PROJECT=shop SOURCE=nats://a:4222,nats://b:4222 DRAIN_TIMEOUT=0 LOG_LEVEL=WARN "+
 		"HEALTH_ADDRESS=:0 API_ADDRESS=:8085 API_TOKEN=secret\r MAX_OUTSTANDING_BYTES=10GiB MAX_OUTSTANDING_MESSAGES=010")
-	if c.Project != "shop" || c.Source.Kind != JetStream || len(c.Source.NATSURLs) != 2 || c.DrainTimeout != 0 || c.LogLevel != slog.LevelWarn ||
+	if c.Project != "shop" || c.Source.Kind != capability.JetStream || len(c.Source.NATSURLs) != 2 || c.DrainTimeout != 0 || c.LogLevel != slog.LevelWarn ||
 		c.APIToken != "secret" || c.Delivery.MaxOutstandingBytes != 10<<30 || c.Delivery.MaxOutstandingMessages != 10 {
 		t.Errorf("got %+v", c)
 	}
@@ -269,43 +271,5 @@ func TestPrintShowsDefaultsAndTheUpstream(t *testing.T) {
 		if !strings.Contains(shown.String(), want) {
 			t.Errorf("no %q in:\n%s", want, &shown)
 		}
-	}
-}
-
-func TestNormalizeSubscription(t *testing.T) {
-	const names = "name: projects/p/subscriptions/abc, topic: projects/p/topics/abc, "
-	s := fromYAML(t, &pubsubpb.Subscription{}, "{"+names+"enableExactlyOnceDelivery: true, retryPolicy: {}}")
-	for range 2 { // an update normalizes what is stored
-		if err := (Rules{}).NormalizeSubscription(s); err != nil {
-			t.Fatal(err)
-		}
-		wantMessage(t, s, "{"+names+`enableExactlyOnceDelivery: true, ackDeadlineSeconds: 60, messageRetentionDuration: 604800s, state: ACTIVE,
-			expirationPolicy: {ttl: 2678400s}, retryPolicy: {minimumBackoff: 10s, maximumBackoff: 600s}, pushConfig: {}}`)
-	}
-	for fields, want := range map[string][]string{
-		"ackDeadlineSeconds: 601, messageRetentionDuration: 599s":                      {"ack_deadline_seconds=", "message_retention_duration="},
-		"deadLetterPolicy: {maxDeliveryAttempts: 101}":                                 {"dead_letter_policy.dead_letter_topic: is required", "dead_letter_policy.max_delivery_attempts="},
-		"retryPolicy: {minimumBackoff: -1s}":                                           {`retry_policy.minimum_backoff="-1s"`},
-		"filter: " + strings.Repeat("a", 257):                                          {"filter="},
-		"pushConfig: {pushEndpoint: 'http://169.254.169.254/'}":                        {`push_config.push_endpoint="http://169.254.169.254/": must not be a link-local`},
-		"pushConfig: {pushEndpoint: 'http://app', attributes: {x-goog-version: beta}}": {"push_config.attributes="},
-		"bigqueryConfig: {table: p.d.t/..}, enableExactlyOnceDelivery: true":           {"bigquery_config.table=", "enable_exactly_once_delivery="},
-		"cloudStorageConfig: {bucket: abc, filenameSuffix: a/, maxBytes: 999}":         {"cloud_storage_config.filename_suffix=", "cloud_storage_config.max_bytes="},
-		"bigtableConfig: {}, messageTransforms: [{aiInference: {}}, {}]":               {"bigtable_config: is not supported", "message_transforms[0].ai_inference:", "message_transforms[1]:"},
-	} {
-		wantFaults(t, Rules{AllowHTTP: true}.NormalizeSubscription(fromYAML(t, &pubsubpb.Subscription{}, "{"+names+fields+"}")), want...)
-	}
-}
-
-func TestNormalizeTopicRefusesFieldsByName(t *testing.T) {
-	topic := fromYAML(t, &pubsubpb.Topic{}, `{name: projects/p/topics/abc, kmsKeyName: k, ingestionDataSourceSettings: {},
-		messageStoragePolicy: {allowedPersistenceRegions: [us-east1]}, messageRetentionDuration: 1s}`)
-	wantFaults(t, NormalizeTopic(topic), "kms_key_name:", "ingestion_data_source_settings:", "message_storage_policy:", "message_retention_duration=")
-}
-
-func TestBadSchemaDefinitionIsAFault(t *testing.T) {
-	err := CheckSchema(&pubsubpb.Schema{Name: "projects/p/schemas/order", Type: pubsubpb.Schema_AVRO, Definition: "{\n  type"})
-	if err == nil || !strings.Contains(err.Error(), "must be a valid schema: line 2") {
-		t.Errorf("got %v", err)
 	}
 }

@@ -16,6 +16,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/sidepost/sidepost/internal/redact"
+	"github.com/sidepost/sidepost/internal/units"
+	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 )
 
 // Print writes the settings with their defaults and without secrets: first
@@ -61,7 +64,7 @@ func (c *Config) printVariables(p *printer) {
 	variable := func(name, value string) { p.line("  ", "%s=%s", prefix+name, value) }
 	eachValue(shown, processVariables, variable)
 	eachValue(c.Delivery, deliveryVariables, variable)
-	if c.PubSubEmulatorHost != "" && c.Source.Kind == PubSub {
+	if c.PubSubEmulatorHost != "" && !c.Source.Has(capability.Managed) {
 		p.line("  ", "PUBSUB_EMULATOR_HOST=%s", redact.URL(c.PubSubEmulatorHost))
 	}
 	if c.StorageEmulatorHost != "" {
@@ -99,7 +102,7 @@ func (c *Config) printSubscription(p *printer, s Subscription) {
 		shown.CloudStorageConfig.State = pubsubpb.CloudStorageConfig_STATE_UNSPECIFIED
 	}
 	p.message("  ", shown)
-	if HasDestination(shown) {
+	if rules.HasDestination(shown) {
 		p.line("  ", "delivery:")
 		eachValue(s.Delivery, deliveryVariables, func(name, value string) {
 			if pushes || !strings.HasPrefix(name, "PUSH_") {
@@ -123,7 +126,7 @@ func eachValue[T Config | Delivery](settings T, variables []variable, visit func
 		text := fmt.Sprint(field.Interface())
 		switch value := field.Interface().(type) {
 		case time.Duration:
-			text = formatDuration(value)
+			text = units.FormatDuration(value)
 		case slog.Level:
 			text = strings.ToLower(text)
 		case string:
@@ -137,7 +140,7 @@ func eachValue[T Config | Delivery](settings T, variables []variable, visit func
 
 // String returns the source as its variable spells it, without credentials.
 func (s Source) String() string {
-	if s.Kind != JetStream {
+	if len(s.NATSURLs) == 0 {
 		return string(s.Kind)
 	}
 	urls := make([]string, len(s.NATSURLs))

@@ -1,6 +1,8 @@
 package config
 
 import (
+	"errors"
+	"io/fs"
 	"net"
 	"os"
 	"slices"
@@ -10,6 +12,9 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/internal/netguard"
+	"github.com/sidepost/sidepost/internal/units"
+	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -26,14 +31,12 @@ func (l *loader) checkProcess(others map[string]string) {
 	if onCloudRun && !l.values.has("SOURCE") {
 		l.report("SOURCE", "must be set on Cloud Run, whose disk does not outlive the instance: pubsub, nats:// URLs, or embedded to accept the loss")
 	}
+	l.checkVariableFeatures()
 	l.checkProject(others["GOOGLE_CLOUD_PROJECT"])
 	l.checkListeners()
 	l.checkSigner()
 	l.checkNATS()
 
-	if c.Source.Kind == PubSub {
-		l.noEffect("on source pubsub the upstream keeps the messages", "MAX_DISK_BYTES")
-	}
 	if c.BigQueryDir != "" {
 		l.noEffect(prefix+"BIGQUERY_DIR takes the rows", "BIGQUERY_EMULATOR_HOST")
 	}
@@ -49,11 +52,11 @@ func (l *loader) checkProject(googleCloudProject string) {
 		c.Project, setting = googleCloudProject, "GOOGLE_CLOUD_PROJECT"
 	}
 	if c.Project == "" {
-		if c.Source.Kind != PubSub {
+		if l.managed() {
 			c.Project = defaultProject
 		}
 	} else if err := resource.CheckProject(c.Project); err != nil {
-		l.faults.addf(setting, c.Project, "%v", err)
+		l.faults.Addf(setting, c.Project, "%v", err)
 		c.Project = defaultProject // so that no name repeats the fault
 	}
 }
@@ -65,11 +68,10 @@ func (l *loader) checkListeners() {
 			l.report(name, "is reachable beyond loopback: set %sAPI_TOKEN, or %[1]sALLOW_ANONYMOUS=true to let anyone in", prefix)
 		}
 	}
-	if c.Source.Kind == PubSub {
-		l.noEffect("the API is not served on source pubsub", "API_ADDRESS", "API_MAY_USE_CREDENTIALS")
-		c.APIAddress = ""
-	} else {
+	if c.Source.Has(capability.Publish) {
 		guard("API_ADDRESS", c.APIAddress)
+	} else {
+		c.APIAddress = ""
 	}
 	l.hostOf("HEALTH_ADDRESS", c.HealthAddress)
 	guard("ADMIN_ADDRESS", c.AdminAddress)
@@ -99,7 +101,7 @@ func (l *loader) checkSigner() {
 	c := l.config
 	if c.OIDCSigner == "" {
 		c.OIDCSigner = SignerLocal
-		if c.Source.Kind == PubSub && c.PubSubEmulatorHost == "" {
+		if !l.managed() && c.PubSubEmulatorHost == "" { // Google is the upstream
 			c.OIDCSigner = SignerGoogle
 		}
 	}
@@ -114,9 +116,15 @@ func (l *loader) checkSigner() {
 	checkFile("OIDC_KEY_FILE", c.OIDCKeyFile, l.report)
 }
 
-// checkUnused faults the settings of destinations that nothing declares. It
-// is for the external sources, where no API can add one later.
+// checkUnused faults the settings of destinations that nothing declares, unless
+// the API can add one later.
 func (l *loader) checkUnused() {
+	// On an upstream, a subscription without a destination is a fault already, and may be what a setting is for.
+	incomplete := len(l.config.Subscriptions) == 0 ||
+		slices.ContainsFunc(l.config.Subscriptions, func(s Subscription) bool { return !rules.HasDestination(s.Subscription) })
+	if l.config.Source.Has(capability.Admin) || !l.managed() && incomplete {
+		return
+	}
 	unless := func(used func(Subscription) bool, reason string, names ...string) {
 		if !slices.ContainsFunc(l.config.Subscriptions, used) {
 			l.noEffect(reason, names...)
@@ -138,24 +146,24 @@ func (l *loader) checkUnused() {
 		"no subscription exports to Cloud Storage", "CLOUD_STORAGE_DIR")
 }
 
-func (d Delivery) check(rules Rules, report reporter) {
+func (d Delivery) check(allowed rules.Options, report reporter) {
 	if d.MaxExtension < time.Second {
 		report("MAX_EXTENSION", "must be at least 1s")
 	} else if d.PushTimeout > d.MaxExtension {
-		report("PUSH_TIMEOUT", "must not exceed the maximum extension, %s; raise %sMAX_EXTENSION too", formatDuration(d.MaxExtension), prefix)
+		report("PUSH_TIMEOUT", "must not exceed the maximum extension, %s; raise %sMAX_EXTENSION too", units.FormatDuration(d.MaxExtension), prefix)
 	}
 	extension := func(name string, value time.Duration) {
-		if value != 0 && !ackDeadlines.contains(value) {
-			report(name, "must be %v", ackDeadlines)
+		if value != 0 && !rules.AckDeadlines.Contains(value) {
+			report(name, "must be %v", rules.AckDeadlines)
 		}
 	}
 	extension("MIN_DURATION_PER_ACK_EXTENSION", d.MinDurationPerAckExtension)
 	extension("MAX_DURATION_PER_ACK_EXTENSION", d.MaxDurationPerAckExtension)
-	if most := d.MaxDurationPerAckExtension; most >= ackDeadlines.least && d.MinDurationPerAckExtension > most {
-		report("MIN_DURATION_PER_ACK_EXTENSION", "must not exceed the maximum duration per extension, %s", formatDuration(most))
+	if most := d.MaxDurationPerAckExtension; most >= rules.AckDeadlines.Min && d.MinDurationPerAckExtension > most {
+		report("MIN_DURATION_PER_ACK_EXTENSION", "must not exceed the maximum duration per extension, %s", units.FormatDuration(most))
 	}
 	if d.PushReadyURL != "" {
-		if err := rules.checkURL(d.PushReadyURL); err != nil {
+		if err := allowed.CheckURL(d.PushReadyURL); err != nil {
 			report("PUSH_READY_URL", "%v", err)
 		}
 	}
@@ -186,4 +194,12 @@ func checkFile(name, path string, report reporter) {
 	} else if info.IsDir() {
 		report(name, "must be a file, not a folder")
 	}
+}
+
+// unreadable words a failure to read a file whose path the fault already shows.
+func unreadable(err error) string {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return "must be a readable file: " + err.Error()
 }

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/internal/textfile"
+	"github.com/sidepost/sidepost/internal/units"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -74,7 +76,7 @@ func (l *loader) declare(p *properties) {
 		return
 	}
 	l.checkEffects(p)
-	if !l.onPubSub() {
+	if l.managed() {
 		p.Topic = cmp.Or(p.Topic, defaultTopic)
 		l.qualify(resource.Topic, &p.Topic, "")
 		p.Subscription = cmp.Or(p.Subscription, namedAfter(p.Topic, resource.Subscription, "-sub"))
@@ -98,7 +100,7 @@ func (l *loader) declare(p *properties) {
 	if p.TransformsFile != "" {
 		s.MessageTransforms = l.loadTransforms(p.TransformsFile)
 	}
-	if !l.onPubSub() {
+	if l.managed() {
 		l.setBrokerFields(s, p)
 	}
 	l.addSubscription(Subscription{Subscription: s, Delivery: l.config.Delivery}, l.fromProperties)
@@ -128,10 +130,7 @@ func (l *loader) checkEffects(p *properties) {
 	if p.FileFormat != "avro" {
 		l.noEffect(prefix+"CLOUD_STORAGE_OUTPUT_FORMAT is not avro", "CLOUD_STORAGE_USE_TOPIC_SCHEMA", "CLOUD_STORAGE_WRITE_METADATA")
 	}
-	if l.onPubSub() {
-		l.noEffect("on source pubsub the upstream subscription owns it", "ACK_DEADLINE", "MESSAGE_RETENTION_DURATION",
-			"RETAIN_ACKED_MESSAGES", "EXPIRATION_PERIOD", "ENABLE_EXACTLY_ONCE_DELIVERY", "LABELS")
-	} else {
+	if l.managed() {
 		l.noEffect("the broker numbers its own revisions, except on source pubsub", "SCHEMA_REVISION")
 	}
 }
@@ -142,10 +141,10 @@ func (l *loader) setBrokerFields(s *pubsubpb.Subscription, p *properties) {
 	s.MessageRetentionDuration = l.duration("MESSAGE_RETENTION_DURATION", p.Retention)
 	s.AckDeadlineSeconds = int32(min(p.AckDeadline/time.Second, math.MaxInt32))
 	if p.AckDeadline%time.Second != 0 {
-		l.report("ACK_DEADLINE", "must be whole seconds %v", ackDeadlines)
+		l.report("ACK_DEADLINE", "must be whole seconds %v", rules.AckDeadlines)
 	}
 	if p.Expiration != "" && !strings.EqualFold(p.Expiration, "never") {
-		ttl, err := parseDuration(p.Expiration)
+		ttl, err := units.ParseDuration(p.Expiration)
 		if err != nil {
 			l.report("EXPIRATION_PERIOD", "%v, or never", err)
 		}
@@ -165,7 +164,7 @@ func (l *loader) setBrokerFields(s *pubsubpb.Subscription, p *properties) {
 
 // duration tells a variable set to zero from one that is unset, which gives nil.
 func (l *loader) duration(name string, d time.Duration) *durationpb.Duration {
-	if _, err := parseDuration(l.values[name]); err != nil {
+	if _, err := units.ParseDuration(l.values[name]); err != nil {
 		return nil
 	}
 	return durationpb.New(d)
@@ -242,18 +241,18 @@ func (l *loader) declareSchema(p *properties, topic string) {
 		l.report("SCHEMA_FILE", "%s", unreadable(err))
 	}
 	schema.Definition = string(definition)
-	l.addSchema(schema, func(f Fault) Fault {
+	l.addSchema(schema, func(f rules.Fault) rules.Fault {
 		if f.Setting == "revision_id" {
 			return l.inVariable("SCHEMA_REVISION", f)
 		}
 		return l.inVariable("SCHEMA_FILE", f)
 	})
 	settings := &pubsubpb.SchemaSettings{Schema: schema.Name, Encoding: pubsubpb.Encoding(pubsubpb.Encoding_value[strings.ToUpper(p.Encoding)])}
-	l.addTopic(&pubsubpb.Topic{Name: topic, SchemaSettings: settings}, func(f Fault) Fault { return l.inVariable("TOPIC", f) })
+	l.addTopic(&pubsubpb.Topic{Name: topic, SchemaSettings: settings}, func(f rules.Fault) rules.Fault { return l.inVariable("TOPIC", f) })
 }
 
 // fromProperties is the [origin] of the subscription that the variables declare.
-func (l *loader) fromProperties(f Fault) Fault {
+func (l *loader) fromProperties(f rules.Fault) rules.Fault {
 	if within, ok := strings.CutPrefix(f.Setting, "message_transforms["); ok {
 		f.Setting = l.values["MESSAGE_TRANSFORMS_FILE"] + ": [" + camel(within)
 		return f
@@ -266,6 +265,6 @@ func (l *loader) fromProperties(f Fault) Fault {
 	return f
 }
 
-func (l *loader) inVariable(name string, f Fault) Fault {
-	return Fault{prefix + name, cmp.Or(l.values.shown(name), f.Value), f.Problem}
+func (l *loader) inVariable(name string, f rules.Fault) rules.Fault {
+	return rules.Fault{Setting: prefix + name, Value: cmp.Or(l.values.shown(name), f.Value), Problem: f.Problem}
 }

@@ -18,6 +18,9 @@ import (
 	"github.com/sethvargo/go-envconfig"
 
 	"github.com/sidepost/sidepost/internal/redact"
+	"github.com/sidepost/sidepost/internal/units"
+	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 )
 
 const prefix = "SIDEPOST_"
@@ -118,10 +121,10 @@ func (v variable) canonical(value string) (string, error) {
 	}
 	switch kind := v.Type.Kind(); {
 	case v.Type == reflect.TypeFor[time.Duration]():
-		d, err := parseDuration(value)
+		d, err := units.ParseDuration(value)
 		return d.String(), err
 	case strings.HasSuffix(v.name, "_BYTES"):
-		size, err := parseSize(value)
+		size, err := units.ParseSize(value)
 		return strconv.FormatInt(size, 10), err
 	case kind == reflect.Bool:
 		if _, err := strconv.ParseBool(value); err != nil {
@@ -143,7 +146,7 @@ func (v variable) canonical(value string) (string, error) {
 
 // EnvDecode implements [envconfig.Decoder]. It leaves Kind empty for a bad value.
 func (s *Source) EnvDecode(value string) error {
-	if kind := SourceKind(strings.ToLower(value)); kind == Embedded || kind == PubSub {
+	if kind := capability.Source(strings.ToLower(value)); kind == capability.Embedded || kind == capability.PubSub {
 		s.Kind = kind
 		return nil
 	}
@@ -154,7 +157,7 @@ func (s *Source) EnvDecode(value string) error {
 			return nil //nolint:nilerr // checkProcess reports it with the other faults
 		}
 	}
-	*s = Source{JetStream, urls}
+	*s = Source{capability.JetStream, urls}
 	return nil
 }
 
@@ -162,7 +165,7 @@ func (s *Source) EnvDecode(value string) error {
 var serviceLink = regexp.MustCompile(`^\w*(_SERVICE_(HOST|PORT(_\w+)?)=|_PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?=|_PORT=(tcp|udp|sctp)://)`)
 
 // readEnviron splits environ into Sidepost's variables and all others.
-func readEnviron(environ []string, faults *Faults) (own values, others map[string]string) {
+func readEnviron(environ []string, faults *rules.Faults) (own values, others map[string]string) {
 	own, others = values{}, map[string]string{}
 	unknown := map[string]bool{}
 	for _, entry := range environ {
@@ -186,7 +189,7 @@ func readEnviron(environ []string, faults *Faults) (own values, others map[strin
 	}
 	for _, name := range slices.Sorted(maps.Keys(unknown)) {
 		// The value is not shown: this may be a secret's variable, misspelt.
-		faults.addf(prefix+name, "", "unknown variable; the nearest is %s", prefix+nearest(name, names))
+		faults.Addf(prefix+name, "", "unknown variable; the nearest is %s", prefix+nearest(name, names))
 	}
 	return own, others
 }

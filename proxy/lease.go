@@ -8,13 +8,10 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/internal/wake"
+	"github.com/sidepost/sidepost/rules"
 )
 
 const (
-	// The range of an ack deadline.
-	minExtension = 10 * time.Second
-	maxExtension = 600 * time.Second
-
 	keepInterval  = time.Second
 	extendTimeout = 4 * time.Second
 )
@@ -54,7 +51,7 @@ type leases struct {
 	receipts map[*receipt]struct{}
 	wake     wake.Signal
 	// holds counts recent messages by the whole seconds for which they were held.
-	holds [maxExtension/time.Second + 1]uint32
+	holds [rules.MaxAckDeadline/time.Second + 1]uint32
 }
 
 func (l *leases) open(deliveries []Delivery, now time.Time, length time.Duration) *receipt {
@@ -70,7 +67,7 @@ func (l *leases) open(deliveries []Delivery, now time.Time, length time.Duration
 // close forgets a message, and lets go of its payload.
 func (l *leases) close(it *item, now time.Time) {
 	r := it.receipt
-	l.holds[min(now.Sub(r.received), maxExtension).Abs()/time.Second]++
+	l.holds[min(now.Sub(r.received), rules.MaxAckDeadline).Abs()/time.Second]++
 	it.Memory.Release()
 	*it.Delivery = Delivery{}
 	it.Delivery = nil
@@ -166,8 +163,8 @@ func (p *Proxy) extendDue(ctx context.Context) {
 			add(&b.term, old, b.started, from)
 		}
 	}
-	length = max(length.Round(time.Second), cmp.Or(p.opts.MinPerExtension, minExtension))
-	length = min(length, cmp.Or(p.opts.MaxPerExtension, maxExtension), cmp.Or(p.traits.MaxLease, maxExtension))
+	length = max(length.Round(time.Second), cmp.Or(p.opts.MinPerExtension, rules.MinAckDeadline))
+	length = min(length, cmp.Or(p.opts.MaxPerExtension, rules.MaxAckDeadline), cmp.Or(p.traits.MaxLease, rules.MaxAckDeadline))
 	for _, g := range groups {
 		*g.term = g.term.sooner(newTerm(now, length))
 	}

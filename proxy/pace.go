@@ -7,6 +7,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/rules"
 )
 
 const (
@@ -126,7 +127,7 @@ func (p *pace) failed(now time.Time) {
 	}
 	p.window = max(p.window-min(failureCost, p.window/2), min(minWindow, p.maxWindow))
 	if p.streak++; p.streak%failureStreak == 0 {
-		p.pause = min(max(p.pause*3/2, backoff.Push.Min), backoff.Push.Max)
+		p.pause = min(max(p.pause*3/2, rules.PushBackoff.Min), rules.PushBackoff.Max)
 		p.notBefore = now.Add(p.pause)
 	}
 }

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/timeq"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
@@ -63,7 +63,7 @@ func (p *Proxy) fail(it *item, refused *Refused, reason string, now time.Time) {
 		p.pace.failed(now)
 	}
 	it.cause = deadletter.Cause{Reason: reason, Transform: refused.byTransform}
-	it.due = now.Add(max(backoff.Push.Delay(it.attempt), p.opts.Retry.Delay(it.attempt), refused.RetryAfter))
+	it.due = now.Add(max(rules.PushBackoff.Delay(it.attempt), p.opts.Retry.Delay(it.attempt), refused.RetryAfter))
 	if p.opts.DeadLetterTopic == "" || it.attempt < p.opts.MaxAttempts {
 		p.retry(it, now)
 		return

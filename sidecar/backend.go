@@ -14,6 +14,8 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
@@ -72,9 +74,9 @@ func perKey(shape proxy.Shape) int { return cmp.Or(shape.Batch.Messages, math.Ma
 
 func openBackend(ctx context.Context, cfg *config.Config, log *slog.Logger) (backend, error) {
 	switch cfg.Source.Kind {
-	case config.JetStream:
+	case capability.JetStream:
 		return openJetStream(ctx, cfg, log)
-	case config.PubSub:
+	case capability.PubSub:
 		return openPubSub(ctx, cfg)
 	default:
 		return openEmbedded(cfg, log)
@@ -85,7 +87,7 @@ func openBackend(ctx context.Context, cfg *config.Config, log *slog.Logger) (bac
 func declaredTargets(cfg *config.Config, b backend, open func(config.Subscription, proxy.Shape) (proxy.Source, func() error)) []target {
 	var targets []target
 	for _, sub := range cfg.Subscriptions {
-		if config.HasDestination(sub.Subscription) {
+		if rules.HasDestination(sub.Subscription) {
 			targets = append(targets, target{
 				Subscription: sub,
 				schemas:      b.schemas(declaredTopic(cfg, sub.GetTopic())),

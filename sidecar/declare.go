@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/rules"
 )
 
 // declare makes the broker's resources match the settings. If that would take
@@ -18,7 +19,9 @@ func (e *embeddedBackend) declare() error {
 	var faults []error
 	for _, want := range e.cfg.Subscriptions {
 		if s, err := e.broker.Subscription(want.GetName()); err == nil {
-			faults = append(faults, checkImmutable(s, want.Subscription))
+			have := proto.CloneOf(s.Settings())
+			have.Topic = s.Topic().GetName() // which shows that it was deleted
+			faults = append(faults, rules.CheckImmutable(have, want.Subscription))
 		}
 	}
 	if err := errors.Join(faults...); err != nil {
@@ -70,21 +73,4 @@ func replaceWith[M proto.Message](want M) func(M) error {
 		proto.Merge(current, want)
 		return nil
 	}
-}
-
-func checkImmutable(s *broker.Subscription, want *pubsubpb.Subscription) error {
-	var was string
-	switch have := s.Settings(); {
-	case have.GetDetached():
-		was = "was detached"
-	case s.Topic().GetName() != want.GetTopic():
-		was = "has the topic " + s.Topic().GetName()
-	case have.GetFilter() != want.GetFilter():
-		was = fmt.Sprintf("has the filter %q", have.GetFilter())
-	case have.GetEnableMessageOrdering() != want.GetEnableMessageOrdering():
-		was = fmt.Sprintf("has message ordering set to %t", have.GetEnableMessageOrdering())
-	default:
-		return nil
-	}
-	return fmt.Errorf("subscription %s %s, which cannot change; restore that setting, or declare a subscription with another name", want.GetName(), was)
 }

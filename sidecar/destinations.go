@@ -12,6 +12,7 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/sinks/bigquery"
 	"github.com/sidepost/sidepost/sinks/push"
 	"github.com/sidepost/sidepost/sinks/storage"
@@ -94,7 +95,7 @@ func (d *destinations) needsCredentials(s *pubsubpb.Subscription) bool {
 
 func (d *destinations) mayUseCredentials(s *pubsubpb.Subscription) bool {
 	return d.cfg.APIMayUseCredentials || slices.ContainsFunc(d.cfg.Subscriptions, func(declared config.Subscription) bool {
-		return declared.GetName() == s.GetName() && config.SameDestination(declared.Subscription, s)
+		return declared.GetName() == s.GetName() && rules.SameDestination(declared.Subscription, s)
 	})
 }
 

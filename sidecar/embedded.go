@@ -13,6 +13,7 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/embedded"
 )
@@ -33,7 +34,7 @@ func openEmbedded(cfg *config.Config, log *slog.Logger) (backend, error) {
 		return nil, errors.Join(errors.New(status.Convert(err).Message()), b.Close())
 	}
 	for _, s := range b.Subscriptions() {
-		if _, declared := withDelivery(cfg, s.Settings()); !declared && s.Origin() == broker.Declared && config.HasDestination(s.Settings()) {
+		if _, declared := withDelivery(cfg, s.Settings()); !declared && s.Origin() == broker.Declared && rules.HasDestination(s.Settings()) {
 			log.Warn("subscription is no longer declared; it keeps its backlog and delivers nothing", "subscription", s.Settings().GetName())
 		}
 	}
@@ -62,7 +63,7 @@ func (e *embeddedBackend) targets() []target {
 	var targets []target
 	for _, s := range e.broker.Subscriptions() {
 		sub, declared := withDelivery(e.cfg, s.Settings())
-		if !config.HasDestination(sub.Subscription) || sub.GetDetached() || (s.Origin() == broker.Declared && !declared) {
+		if !rules.HasDestination(sub.Subscription) || sub.GetDetached() || (s.Origin() == broker.Declared && !declared) {
 			continue
 		}
 		targets = append(targets, target{

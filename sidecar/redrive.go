@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/redrive"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
@@ -65,7 +65,7 @@ func (s *supervisor) redrive(ctx context.Context, name, dead string, progress fu
 	defer context.AfterFunc(s.draining, cancel)()
 
 	job := redrive.Job{Quiet: externalQuiet, DrainTimeout: s.cfg.DrainTimeout}
-	if s.cfg.Source.Kind == config.Embedded {
+	if s.cfg.Source.Kind == capability.Embedded {
 		job.Quiet = embeddedQuiet
 	}
 	if job.Options, err = s.proxyOptions(l.target); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/redact"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
@@ -55,7 +56,7 @@ func (s *Sidecar) report() report.Process {
 		Time: time.Now(), Source: s.cfg.Source.String(), Draining: s.supervisor.draining.Err() != nil,
 		DiskBytes: inv.diskBytes, Topics: append([]string{}, inv.topics...), Subscriptions: []report.Subscription{},
 	}
-	if s.cfg.Source.Kind == config.Embedded {
+	if s.cfg.Source.Kind == capability.Embedded {
 		r.MaxDiskBytes = s.cfg.MaxDiskBytes
 	}
 	for _, h := range inv.subscriptions {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/tracing"
 )
 
@@ -54,7 +55,7 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if signer, s.issuer, err = newSigner(s.cfg, s.health.port()); err != nil {
 		return err
 	}
-	if s.cfg.Source.Kind != config.Embedded && s.cfg.OIDCIssuer != "" && s.cfg.OIDCKeyFile == "" {
+	if s.cfg.Source.Kind != capability.Embedded && s.cfg.OIDCIssuer != "" && s.cfg.OIDCKeyFile == "" {
 		s.log.Warn("this replica signs push tokens with a key of its own; if replicas share SIDEPOST_OIDC_ISSUER, give them the same SIDEPOST_OIDC_KEY_FILE or their tokens will be refused")
 	}
 	if s.tracer, err = tracing.Start(ctx, s.log); err != nil {

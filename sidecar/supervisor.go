@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/filter"
 	"github.com/sidepost/sidepost/rules/transform"
 	"github.com/sidepost/sidepost/sidecar/tracing"
@@ -142,7 +142,7 @@ func (s *supervisor) reconcile() {
 // sameDelivery reports whether a loop for a would also do for b.
 func sameDelivery(a, b target) bool {
 	return a.generation == b.generation &&
-		config.SameDestination(a.Subscription.Subscription, b.Subscription.Subscription) &&
+		rules.SameDestination(a.Subscription.Subscription, b.Subscription.Subscription) &&
 		a.GetAckDeadlineSeconds() == b.GetAckDeadlineSeconds() &&
 		slices.EqualFunc(a.GetMessageTransforms(), b.GetMessageTransforms(), func(a, b *pubsubpb.MessageTransform) bool { return proto.Equal(a, b) }) &&
 		proto.Equal(a.GetRetryPolicy(), b.GetRetryPolicy()) &&
@@ -207,7 +207,7 @@ func (s *supervisor) proxyOptions(sub target) (opts proxy.Options, err error) {
 		MaxExtension:    d.MaxExtension,
 		MinPerExtension: d.MinDurationPerAckExtension,
 		MaxPerExtension: d.MaxDurationPerAckExtension,
-		Retry:           backoff.FromRetryPolicy(sub.GetRetryPolicy()),
+		Retry:           rules.RetryBackoff(sub.GetRetryPolicy()),
 		DeadLetterTopic: sub.GetDeadLetterPolicy().GetDeadLetterTopic(),
 		MaxAttempts:     int(sub.GetDeadLetterPolicy().GetMaxDeliveryAttempts()),
 		Log:             s.log,

@@ -11,15 +11,10 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/rules"
 )
 
-const (
-	// The range of an ack deadline, in seconds.
-	minDeadline = 10
-	maxDeadline = 600
-
-	maxAckRequestBytes = 512 << 10
-)
+const maxAckRequestBytes = 512 << 10
 
 func seconds(n int32) time.Duration { return time.Duration(n) * time.Second }
 
@@ -42,9 +37,9 @@ func (s *subscriber) ModifyAckDeadline(_ context.Context, req *pubsubpb.ModifyAc
 	return &emptypb.Empty{}, rejection(sub.ModifyDeadline(req.GetAckIds(), seconds(req.GetAckDeadlineSeconds())))
 }
 
-func checkDeadline(field string, n, least int32) error {
-	if n < least || n > maxDeadline {
-		return invalid("%s is %d; it must be %d to %d", field, n, least, maxDeadline)
+func checkDeadline(field string, n int32, least time.Duration) error {
+	if seconds(n) < least || seconds(n) > rules.MaxAckDeadline {
+		return invalid("%s is %d; it must be %.0f to %.0f", field, n, least.Seconds(), rules.MaxAckDeadline.Seconds())
 	}
 	return nil
 }

@@ -21,9 +21,9 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/broker"
-	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -32,7 +32,7 @@ type Options struct {
 	Broker *broker.Broker
 	// Topics serves Publish and GetTopic where there is no Broker. Every other call is refused.
 	Topics Topics
-	Rules  config.Rules
+	Rules  rules.Options
 	Access auth.Access
 	// Deliveries is whoever runs the push and export subscriptions.
 	Deliveries Deliveries

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 	"github.com/sidepost/sidepost/rules/schema"
 )
@@ -23,7 +23,7 @@ type schemas struct {
 // definition returns a checked copy of what a request defines, under the given name.
 func definition(name string, s *pubsubpb.Schema) (*pubsubpb.Schema, error) {
 	checked := &pubsubpb.Schema{Name: name, Type: s.GetType(), Definition: s.GetDefinition(), Configuration: s.GetConfiguration()}
-	return checked, asInvalid(config.CheckSchema(checked))
+	return checked, asInvalid(rules.CheckSchema(checked))
 }
 
 // revision finds the revision that name@id gives, or the newest of a plain name.

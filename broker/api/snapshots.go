@@ -6,7 +6,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -22,7 +22,7 @@ func (s *subscriber) CreateSnapshot(_ context.Context, req *pubsubpb.CreateSnaps
 	if snapshot.Name == "" {
 		snapshot.Name = generatedName(resource.Snapshot, req.GetSubscription())
 	}
-	if err := config.CheckSnapshot(snapshot); err != nil {
+	if err := rules.CheckSnapshot(snapshot); err != nil {
 		return nil, asInvalid(err)
 	}
 	return s.Broker.CreateSnapshot(snapshot, sub)
@@ -59,7 +59,7 @@ func (s *subscriber) UpdateSnapshot(_ context.Context, req *pubsubpb.UpdateSnaps
 	if err := applyMask(snapshot, req.GetSnapshot(), req.GetUpdateMask(), "name", "topic", "expire_time"); err != nil {
 		return nil, err
 	}
-	if err := config.CheckSnapshot(snapshot); err != nil {
+	if err := rules.CheckSnapshot(snapshot); err != nil {
 		return nil, asInvalid(err)
 	}
 	return s.Broker.LabelSnapshot(snapshot.GetName(), snapshot.GetLabels())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/rules"
 )
 
 // A session is one StreamingPull call.
@@ -34,7 +35,7 @@ func (s *subscriber) StreamingPull(call pubsubpb.Subscriber_StreamingPullServer)
 	if err != nil {
 		return err
 	}
-	if err := checkDeadline("stream_ack_deadline_seconds", first.GetStreamAckDeadlineSeconds(), minDeadline); err != nil {
+	if err := checkDeadline("stream_ack_deadline_seconds", first.GetStreamAckDeadlineSeconds(), rules.MinAckDeadline); err != nil {
 		return err
 	}
 	limit := broker.Unlimited
@@ -126,7 +127,7 @@ func (c *session) read() error {
 			return invalid("subscription, max_outstanding_messages, max_outstanding_bytes and protocol_version may be set only in a stream's first request")
 		}
 		if n := req.GetStreamAckDeadlineSeconds(); n != 0 {
-			if err := checkDeadline("stream_ack_deadline_seconds", n, minDeadline); err != nil {
+			if err := checkDeadline("stream_ack_deadline_seconds", n, rules.MinAckDeadline); err != nil {
 				return err
 			}
 			c.stream.SetDeadline(seconds(n))

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/sidepost/sidepost/broker"
-	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -36,7 +36,7 @@ func generatedName(kind resource.Kind, parent string) string {
 
 // checkDestination checks a normalized subscription against what this process can deliver.
 func (s *subscriber) checkDestination(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
-	if s.Deliveries == nil || !config.HasDestination(settings) {
+	if s.Deliveries == nil || !rules.HasDestination(settings) {
 		return nil
 	}
 	return s.Deliveries.Admit(ctx, settings, topic)
@@ -135,7 +135,7 @@ func (s *subscriber) update(ctx context.Context, name string, edit func(*pubsubp
 		if err := s.Rules.NormalizeSubscription(after); err != nil {
 			return nil, asInvalid(err)
 		}
-		if !config.SameDestination(before, after) {
+		if !rules.SameDestination(before, after) {
 			if err := s.checkDestination(ctx, after, sub.Topic()); err != nil {
 				return nil, err
 			}

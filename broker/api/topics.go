@@ -7,7 +7,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -26,7 +26,7 @@ func newPublisher(opts Options) *publisher {
 }
 
 func (p *publisher) CreateTopic(_ context.Context, t *pubsubpb.Topic) (*pubsubpb.Topic, error) {
-	if err := asInvalid(config.NormalizeTopic(t)); err != nil {
+	if err := asInvalid(rules.NormalizeTopic(t)); err != nil {
 		return nil, err
 	}
 	return t, p.Broker.CreateTopic(t)
@@ -52,7 +52,7 @@ func (p *publisher) UpdateTopic(_ context.Context, req *pubsubpb.UpdateTopicRequ
 		if err := applyMask(t, req.GetTopic(), req.GetUpdateMask(), "name", "state", "satisfies_pzs"); err != nil {
 			return err
 		}
-		return asInvalid(config.NormalizeTopic(t))
+		return asInvalid(rules.NormalizeTopic(t))
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/terminal"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/sidecar"
 )
 
@@ -66,7 +67,7 @@ func openPreviews(ctx context.Context, cfg *config.Config) ([]preview, error) {
 	var previews []preview
 	var faults []error
 	for _, sub := range cfg.Subscriptions {
-		if !config.HasDestination(sub.Subscription) {
+		if !rules.HasDestination(sub.Subscription) {
 			continue
 		}
 		opened, err := sidecar.OpenPreview(ctx, cfg, sub)

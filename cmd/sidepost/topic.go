@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/internal/backoff"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
 	"github.com/sidepost/sidepost/sidecar"
 	"github.com/sidepost/sidepost/sources/pubsub"
@@ -41,7 +41,7 @@ func dialTopic(ctx context.Context, cfg *config.Config, idOrName string) (*remot
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Source.Kind == config.PubSub {
+	if cfg.Source.Kind == capability.PubSub {
 		return dialUpstream(ctx, cfg, name)
 	}
 	return dialSidecar(cfg, name)
@@ -111,7 +111,7 @@ func (t *remoteTopic) publish(ctx context.Context, request *pubsubpb.PublishRequ
 	}
 	var err error
 	if t.retries {
-		err = backoff.RetryCall(ctx, call)
+		err = pubsub.Retry(ctx, call)
 	} else {
 		err = call()
 	}

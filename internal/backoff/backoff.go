@@ -5,12 +5,10 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
-
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 )
 
-// Push is Pub/Sub's push backoff, the least that a failed delivery waits.
-var Push = Policy{Min: 100 * time.Millisecond, Max: time.Minute}
+// firstStep starts the doubling of a policy whose Min is zero.
+const firstStep = 100 * time.Millisecond
 
 // Reconnect paces attempts to reach a service that is down.
 var Reconnect = Policy{Min: 100 * time.Millisecond, Max: 10 * time.Second}
@@ -27,7 +25,7 @@ func (p Policy) Delay(failures int) time.Duration {
 	}
 	delay := p.Min
 	if delay <= 0 { // nothing to double
-		delay, failures = Push.Min, failures-1
+		delay, failures = firstStep, failures-1
 	}
 	for ; failures > 1 && delay < p.Max; failures-- {
 		delay *= 2
@@ -47,7 +45,14 @@ func (p Policy) Wait(ctx context.Context, failures int) error {
 	}
 }
 
-// FromRetryPolicy returns a subscription's retry policy, which may be nil.
-func FromRetryPolicy(p *pubsubpb.RetryPolicy) Policy {
-	return Policy{Min: p.GetMinimumBackoff().AsDuration(), Max: p.GetMaximumBackoff().AsDuration()}
+// Retry repeats call while its error is transient and ctx lasts, and returns the last error.
+func (p Policy) Retry(ctx context.Context, transient func(error) bool, call func() error) error {
+	for failures := 1; ; failures++ {
+		if err := call(); err == nil || !transient(err) || p.Wait(ctx, failures) != nil {
+			return err
+		}
+	}
 }
+
+// Always is for [Policy.Retry], where every error is transient.
+func Always(error) bool { return true }

@@ -9,16 +9,18 @@ import (
 	"time"
 )
 
+var doubling = Policy{Min: 100 * time.Millisecond, Max: time.Minute}
+
 func TestDelayDoublesWithinThePolicy(t *testing.T) {
 	for _, c := range []struct {
 		policy   Policy
 		failures int
 		want     time.Duration
 	}{
-		{FromRetryPolicy(nil), 9, 0},
-		{Push, 1, 100 * time.Millisecond},
-		{Push, 4, 800 * time.Millisecond},
-		{Push, math.MaxInt, time.Minute},
+		{Policy{}, 9, 0},
+		{doubling, 1, 100 * time.Millisecond},
+		{doubling, 4, 800 * time.Millisecond},
+		{doubling, math.MaxInt, time.Minute},
 		{Policy{Max: time.Second}, 1, 0},
 		{Policy{Max: time.Second}, 3, 200 * time.Millisecond},
 	} {
@@ -34,11 +36,34 @@ func TestWaitEndsWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		if err := Push.Wait(ctx, 1); err != nil {
+		if err := doubling.Wait(ctx, 1); err != nil {
 			t.Errorf("a short wait gave %v", err)
 		}
-		if err := Push.Wait(ctx, 10); !errors.Is(err, context.DeadlineExceeded) {
+		if err := doubling.Wait(ctx, 10); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("a long wait gave %v", err)
 		}
 	})
+}
+
+func TestRetryEndsAtSuccessALastingErrorOrTheDeadline(t *testing.T) {
+	transient, lasting := errors.New("transient"), errors.New("lasting")
+	for _, c := range []struct {
+		third error
+		calls int
+	}{{nil, 3}, {lasting, 3}, {transient, 4}} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			calls := 0
+			err := doubling.Retry(ctx, func(err error) bool { return errors.Is(err, transient) }, func() error {
+				if calls++; calls == 3 {
+					return c.third
+				}
+				return transient
+			})
+			if !errors.Is(err, c.third) || calls != c.calls {
+				t.Errorf("got %v after %d calls, want %v after %d", err, calls, c.third, c.calls)
+			}
+		})
+	}
 }

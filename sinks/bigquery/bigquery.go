@@ -5,8 +5,6 @@ package bigquery
 import (
 	"context"
 	"fmt"
-	"regexp"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +15,7 @@ import (
 
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/resource"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
@@ -61,22 +60,19 @@ type Sink struct {
 	dropped atomic.Uint64
 }
 
-// No part may hold a separator, since each goes into a resource name or a file name.
-var tablePattern = regexp.MustCompile(`^([^/\\]+)[.:](\w+)\.([^./\\]+)$`)
-
 // New returns a Sink. It touches neither the network nor the disk.
 func New(opts Options) (*Sink, error) {
-	parts := tablePattern.FindStringSubmatch(opts.Config.GetTable())
-	if parts == nil {
-		return nil, fmt.Errorf("BigQuery table %q must read PROJECT.DATASET.TABLE", opts.Config.GetTable())
+	name, err := resource.ParseTable(opts.Config.GetTable())
+	if err != nil {
+		return nil, fmt.Errorf("BigQuery table %q %w", opts.Config.GetTable(), err)
 	}
 	s := &Sink{opts: opts, maxRefusalAge: time.Second}
 	s.batches.New = func() any { return &batch{sink: s} }
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	if opts.Dir != "" {
-		s.destination = newFolder(opts.Dir, strings.Join(parts[1:], "."))
+		s.destination = newFolder(opts.Dir, name.String())
 	} else {
-		s.destination, s.maxAge = newService(s.ctx, opts, parts[1], parts[2], parts[3]), time.Minute
+		s.destination, s.maxAge = newService(s.ctx, opts, name.Project, name.Dataset, name.ID), time.Minute
 	}
 	return s, nil
 }

@@ -8,8 +8,11 @@ import (
 	"strconv"
 	"time"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	js "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/sidepost/sidepost/rules"
 )
 
 // orderedAckWait is long because a partition's next owner resets its consumer rather than wait.
@@ -57,19 +60,13 @@ func (b *Broker) checkUnchanged(ctx context.Context, s Subscription) error {
 	return checkImmutable(first.CachedInfo(), s)
 }
 
+// checkImmutable compares a subscription with what one of its consumers records
+// of it. A stream stands for the topic.
 func checkImmutable(have *js.ConsumerInfo, want Subscription) error {
-	var was string
-	switch meta := have.Config.Metadata; {
-	case have.Stream != want.stream():
-		was = "reads the topic or stream " + have.Stream
-	case meta[metaOrdered] != strconv.FormatBool(want.GetEnableMessageOrdering()):
-		was = "has message ordering set to " + meta[metaOrdered]
-	case meta[metaFilter] != want.GetFilter():
-		was = fmt.Sprintf("has the filter %q", meta[metaFilter])
-	default:
-		return nil
-	}
-	return fmt.Errorf("subscription %s %s, which cannot change; restore that setting, or declare a subscription with another name", want.GetName(), was)
+	meta := have.Config.Metadata
+	return rules.CheckImmutable(
+		&pubsubpb.Subscription{Topic: "stream " + have.Stream, Filter: meta[metaFilter], EnableMessageOrdering: meta[metaOrdered] == "true"},
+		&pubsubpb.Subscription{Name: want.GetName(), Topic: "stream " + want.stream(), Filter: want.GetFilter(), EnableMessageOrdering: want.GetEnableMessageOrdering()})
 }
 
 // declareFeed gives s its consumers: one for each partition if it is ordered

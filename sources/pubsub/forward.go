@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
@@ -61,7 +60,7 @@ func (s *Source) publish(ctx context.Context, topic string, encoded [][]byte) er
 		for _, m := range chunk {
 			request = wire.AppendField(request, publishMessages, m)
 		}
-		err := backoff.RetryCall(ctx, func() error { return s.call(ctx, pubsubpb.Publisher_Publish_FullMethodName, request) })
+		err := Retry(ctx, func() error { return s.call(ctx, pubsubpb.Publisher_Publish_FullMethodName, request) })
 		if err != nil {
 			return err
 		}
@@ -86,7 +85,7 @@ func (c *topicChecks) discards(ctx context.Context, client pubsubpb.PublisherCli
 		return last.discards, nil
 	}
 	check := &topicCheck{topic: topic, at: time.Now()}
-	err := backoff.RetryCall(ctx, func() error {
+	err := Retry(ctx, func() error {
 		list, err := client.ListTopicSubscriptions(ctx, &pubsubpb.ListTopicSubscriptionsRequest{Topic: topic, PageSize: 1})
 		if err != nil || len(list.GetSubscriptions()) > 0 || list.GetNextPageToken() != "" {
 			return err

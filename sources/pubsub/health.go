@@ -33,7 +33,7 @@ func (h *health) fail(outage *proxy.Outage, cause error, worked bool) {
 	}
 	h.retryAt = time.Now().Add(backoff.Reconnect.Delay(h.failures))
 	outlivedToken := worked && status.Code(cause) == codes.Unauthenticated
-	if h.failures > quietFailures || !backoff.Passing(cause) && !outlivedToken {
+	if h.failures > quietFailures || !isTransient(cause) && !outlivedToken {
 		h.outage, h.fresh = outage, true
 	}
 }

@@ -120,7 +120,7 @@ func (s *Source) sendChunk(ctx context.Context, op proxy.Op, d time.Duration, le
 		}
 		// A failure says nothing certain of the IDs that it does not list, so they go again.
 		var again []proxy.Lease
-		results, transient := resultsByID(err), backoff.Passing(err)
+		results, transient := resultsByID(err), isTransient(err)
 		for _, l := range leases {
 			result, listed := results[l.ID]
 			switch {

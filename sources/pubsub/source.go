@@ -20,14 +20,11 @@ import (
 
 	"github.com/sidepost/sidepost/internal/wake"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules"
 )
 
 const (
-	defaultLease = 30 * time.Second
-	// The range of a stream's ack deadline.
-	minLease = 10 * time.Second
-	maxLease = 600 * time.Second
-
+	defaultLease   = 30 * time.Second
 	upkeepInterval = time.Second
 	closeTimeout   = time.Second
 )
@@ -80,7 +77,7 @@ var _ proxy.Source = (*Source)(nil)
 func New(conn grpc.ClientConnInterface, opts Options) *Source {
 	s := &Source{
 		conn: conn, opts: opts, clientID: rand.Text(),
-		lease:  max(opts.clamp(defaultLease), minLease),
+		lease:  max(opts.clamp(defaultLease), rules.MinAckDeadline),
 		replan: wake.New(), arrived: wake.New(), bounce: wake.New(),
 		flow: flow{streams: map[uint64]*stream{}},
 		keys: keys{leased: map[string][]leased{}, barriers: map[string]*barrier{}},
@@ -95,7 +92,7 @@ func New(conn grpc.ClientConnInterface, opts Options) *Source {
 
 // clamp brings the length of a lease within the settings.
 func (o Options) clamp(d time.Duration) time.Duration {
-	return min(max(d, o.MinExtension), cmp.Or(o.MaxExtension, maxLease), maxLease)
+	return min(max(d, o.MinExtension), cmp.Or(o.MaxExtension, rules.MaxAckDeadline), rules.MaxAckDeadline)
 }
 
 // Traits implements [proxy.Source].

@@ -1,4 +1,4 @@
-package config
+package rules
 
 import (
 	"maps"
@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/sidepost/sidepost/internal/units"
 	"github.com/sidepost/sidepost/rules/filter"
 	"github.com/sidepost/sidepost/rules/resource"
 	"github.com/sidepost/sidepost/rules/schema"
@@ -23,8 +24,8 @@ import (
 const (
 	defaultAckDeadline     = 10
 	exactlyOnceAckDeadline = 60
-	defaultRetention       = 7 * day
-	defaultExpiration      = 31 * day
+	defaultRetention       = 7 * units.Day
+	defaultExpiration      = 31 * units.Day
 	defaultMinBackoff      = 10 * time.Second
 	defaultMaxBackoff      = 10 * time.Minute
 
@@ -38,26 +39,16 @@ const (
 )
 
 var (
-	ackDeadlines = span{10 * time.Second, 10 * time.Minute}
-	retentions   = span{10 * time.Minute, 31 * day}
-	backoffs     = span{0, 10 * time.Minute}
+	retentions = Range{10 * time.Minute, 31 * units.Day}
+	backoffs   = Range{0, 10 * time.Minute}
 
 	labelKey   = regexp.MustCompile(`^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]*$`)
 	labelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]*$`)
 	revisionID = regexp.MustCompile(`^[0-9a-f]{8}$`)
 )
 
-// span is a range of durations that includes both ends.
-type span struct{ least, most time.Duration }
-
-func (s span) contains(d time.Duration) bool { return s.least <= d && d <= s.most }
-
-func (s span) String() string {
-	return "from " + formatDuration(s.least) + " to " + formatDuration(s.most)
-}
-
-// Rules are the process's settings that decide what a subscription may be.
-type Rules struct {
+// Options are the process's settings that decide what a subscription may be.
+type Options struct {
 	// AllowHTTP admits plain HTTP endpoints beyond loopback.
 	AllowHTTP bool
 }
@@ -65,24 +56,35 @@ type Rules struct {
 // NormalizeSubscription fills in Google's defaults, resets the output-only
 // fields other than Detached, and checks the rest. Names must be full, and are
 // not looked up. The error is a [Faults] that names fields as the API does.
-func (r Rules) NormalizeSubscription(s *pubsubpb.Subscription) error {
-	v := validator{Rules: r}
+func (o Options) NormalizeSubscription(s *pubsubpb.Subscription) error {
+	v := validator{Options: o}
 	v.subscription(s)
-	return v.err()
+	return v.Err()
 }
 
-// NormalizeTopic is to a topic what [Rules.NormalizeSubscription] is to a subscription.
+// NormalizeDelivery is [Options.NormalizeSubscription] for only the fields that
+// say how to deliver, where another broker owns the rest. The topic is optional.
+func (o Options) NormalizeDelivery(s *pubsubpb.Subscription) error {
+	v := validator{Options: o}
+	v.deliveryFields(s)
+	if s.Topic != "" {
+		v.name("topic", resource.Topic, s.Topic)
+	}
+	return v.Err()
+}
+
+// NormalizeTopic is to a topic what [Options.NormalizeSubscription] is to a subscription.
 func NormalizeTopic(t *pubsubpb.Topic) error {
 	var v validator
 	v.topic(t)
-	return v.err()
+	return v.Err()
 }
 
 // CheckSchema checks a schema's name, size and definition.
 func CheckSchema(s *pubsubpb.Schema) error {
 	var v validator
 	v.schema(s)
-	return v.err()
+	return v.Err()
 }
 
 // CheckSnapshot checks a snapshot's name and labels.
@@ -90,12 +92,12 @@ func CheckSnapshot(s *pubsubpb.Snapshot) error {
 	var v validator
 	v.name("name", resource.Snapshot, s.GetName())
 	v.labels(s.GetLabels())
-	return v.err()
+	return v.Err()
 }
 
 // validator gathers the faults of one resource, each under its field's path.
 type validator struct {
-	Rules
+	Options
 	Faults
 }
 
@@ -110,22 +112,22 @@ func (v *validator) subscription(s *pubsubpb.Subscription) {
 			s.AckDeadlineSeconds = exactlyOnceAckDeadline
 		}
 	}
-	v.duration("ack_deadline_seconds", &durationpb.Duration{Seconds: int64(s.AckDeadlineSeconds)}, ackDeadlines)
+	v.duration("ack_deadline_seconds", &durationpb.Duration{Seconds: int64(s.AckDeadlineSeconds)}, AckDeadlines)
 	if s.MessageRetentionDuration == nil {
 		s.MessageRetentionDuration = durationpb.New(defaultRetention)
 	}
-	least := day
+	least := units.Day
 	if v.duration("message_retention_duration", s.MessageRetentionDuration, retentions) {
-		least = max(day, s.MessageRetentionDuration.AsDuration())
+		least = max(units.Day, s.MessageRetentionDuration.AsDuration())
 	}
 	if s.ExpirationPolicy == nil {
 		s.ExpirationPolicy = &pubsubpb.ExpirationPolicy{Ttl: durationpb.New(defaultExpiration)}
 	}
 	if ttl := s.ExpirationPolicy.Ttl; ttl != nil && (!ttl.IsValid() || ttl.AsDuration() < least) {
-		v.addf("expiration_policy.ttl", formatDuration(ttl.AsDuration()), "must be at least 1d and at least the message retention, so %s or more", formatDuration(least))
+		v.Addf("expiration_policy.ttl", units.FormatDuration(ttl.AsDuration()), "must be at least 1d and at least the message retention, so %s or more", units.FormatDuration(least))
 	}
 	if s.EnableExactlyOnceDelivery && HasDestination(s) {
-		v.addf("enable_exactly_once_delivery", "true", "is only for pull subscriptions, not push or export")
+		v.Addf("enable_exactly_once_delivery", "true", "is only for pull subscriptions, not push or export")
 	}
 	v.labels(s.Labels)
 	v.unsupported(s, "tags")
@@ -137,7 +139,7 @@ func (v *validator) deliveryFields(s *pubsubpb.Subscription) {
 	v.name("name", resource.Subscription, s.Name)
 	v.destination(s)
 	if _, err := filter.Parse(s.Filter); err != nil {
-		v.addf("filter", s.Filter, "%v", err)
+		v.Addf("filter", s.Filter, "%v", err)
 	}
 	v.transforms(s.MessageTransforms)
 	if s.RetryPolicy != nil {
@@ -146,13 +148,13 @@ func (v *validator) deliveryFields(s *pubsubpb.Subscription) {
 	if policy := s.DeadLetterPolicy; policy != nil {
 		v.name("dead_letter_policy.dead_letter_topic", resource.Topic, policy.DeadLetterTopic)
 		if policy.DeadLetterTopic == s.Topic {
-			v.addf("dead_letter_policy.dead_letter_topic", s.Topic, "must differ from the subscription's topic, or failed messages would loop")
+			v.Addf("dead_letter_policy.dead_letter_topic", s.Topic, "must differ from the subscription's topic, or failed messages would loop")
 		}
 		if policy.MaxDeliveryAttempts == 0 {
 			policy.MaxDeliveryAttempts = minDeliveryAttempts
 		}
 		if n := int(policy.MaxDeliveryAttempts); n < minDeliveryAttempts || n > maxDeliveryAttempts {
-			v.addf("dead_letter_policy.max_delivery_attempts", strconv.Itoa(n), "must be from %d to %d", minDeliveryAttempts, maxDeliveryAttempts)
+			v.Addf("dead_letter_policy.max_delivery_attempts", strconv.Itoa(n), "must be from %d to %d", minDeliveryAttempts, maxDeliveryAttempts)
 		}
 	}
 }
@@ -167,7 +169,7 @@ func (v *validator) retryPolicy(policy *pubsubpb.RetryPolicy) {
 	minOK := v.duration("retry_policy.minimum_backoff", policy.MinimumBackoff, backoffs)
 	maxOK := v.duration("retry_policy.maximum_backoff", policy.MaximumBackoff, backoffs)
 	if least, most := policy.MinimumBackoff.AsDuration(), policy.MaximumBackoff.AsDuration(); minOK && maxOK && least > most {
-		v.addf("retry_policy.maximum_backoff", formatDuration(most), "must be at least the minimum, which is %s", formatDuration(least))
+		v.Addf("retry_policy.maximum_backoff", units.FormatDuration(most), "must be at least the minimum, which is %s", units.FormatDuration(least))
 	}
 }
 
@@ -185,7 +187,7 @@ func (v *validator) topic(t *pubsubpb.Topic) {
 		case pubsubpb.Encoding_ENCODING_UNSPECIFIED:
 			settings.Encoding = pubsubpb.Encoding_JSON
 		default:
-			v.addf("schema_settings.encoding", settings.Encoding.String(), "must be JSON or BINARY")
+			v.Addf("schema_settings.encoding", settings.Encoding.String(), "must be JSON or BINARY")
 		}
 		v.revision("schema_settings.first_revision_id", settings.FirstRevisionId)
 		v.revision("schema_settings.last_revision_id", settings.LastRevisionId)
@@ -200,16 +202,16 @@ func (v *validator) schema(s *pubsubpb.Schema) {
 	v.name("name", resource.Schema, s.Name)
 	size := len(s.Definition) + len(s.GetCompiledProtoSchema().GetCompiledBytes())
 	if size == 0 {
-		v.addf("definition", "", "must not be empty")
+		v.Addf("definition", "", "must not be empty")
 	}
 	switch {
 	case s.Type != pubsubpb.Schema_AVRO && s.Type != pubsubpb.Schema_PROTOCOL_BUFFER:
-		v.addf("type", "", "must be AVRO or PROTOCOL_BUFFER")
+		v.Addf("type", "", "must be AVRO or PROTOCOL_BUFFER")
 	case size > maxSchemaBytes:
-		v.addf("definition", "", "must be at most %d bytes, not %d", maxSchemaBytes, size)
+		v.Addf("definition", "", "must be at most %d bytes, not %d", maxSchemaBytes, size)
 	case size > 0:
 		if _, err := schema.Compile(s); err != nil {
-			v.addf("definition", "", "must be a valid schema: %v", err)
+			v.Addf("definition", "", "must be a valid schema: %v", err)
 		}
 	}
 	v.revision("revision_id", s.RevisionId)
@@ -217,7 +219,7 @@ func (v *validator) schema(s *pubsubpb.Schema) {
 
 func (v *validator) transforms(transforms []*pubsubpb.MessageTransform) {
 	if len(transforms) > maxTransforms {
-		v.addf("message_transforms", "", "must hold at most %d transforms, not %d", maxTransforms, len(transforms))
+		v.Addf("message_transforms", "", "must hold at most %d transforms, not %d", maxTransforms, len(transforms))
 		return
 	}
 	functions := map[string]bool{}
@@ -227,62 +229,62 @@ func (v *validator) transforms(transforms []*pubsubpb.MessageTransform) {
 		case *pubsubpb.MessageTransform_JavascriptUdf:
 			name := kind.JavascriptUdf.GetFunctionName()
 			if name == "" || functions[name] {
-				v.addf(path+".javascript_udf.function_name", name, "is required, and must differ from the other transforms'")
+				v.Addf(path+".javascript_udf.function_name", name, "is required, and must differ from the other transforms'")
 			}
 			functions[name] = true
 			if size := len(kind.JavascriptUdf.GetCode()); size == 0 || size > maxCodeBytes {
-				v.addf(path+".javascript_udf.code", "", "must be 1 to %d bytes, not %d", maxCodeBytes, size)
+				v.Addf(path+".javascript_udf.code", "", "must be 1 to %d bytes, not %d", maxCodeBytes, size)
 			} else if name != "" {
 				if _, err := transform.Compile(transforms[i : i+1]); err != nil {
-					v.addf(path+".javascript_udf.code", "", "%v", err)
+					v.Addf(path+".javascript_udf.code", "", "%v", err)
 				}
 			}
 		case *pubsubpb.MessageTransform_Compression:
 			if a := kind.Compression.GetCompressionAlgorithm(); a != pubsubpb.Compression_ZLIB && a != pubsubpb.Compression_ZSTD {
-				v.addf(path+".compression.compression_algorithm", "", "must be ZLIB or ZSTD")
+				v.Addf(path+".compression.compression_algorithm", "", "must be ZLIB or ZSTD")
 			}
 			if m := kind.Compression.GetCompressionMode(); m != pubsubpb.Compression_COMPRESS && m != pubsubpb.Compression_DECOMPRESS {
-				v.addf(path+".compression.compression_mode", "", "must be COMPRESS or DECOMPRESS")
+				v.Addf(path+".compression.compression_mode", "", "must be COMPRESS or DECOMPRESS")
 			}
 		case *pubsubpb.MessageTransform_AiInference:
-			v.addf(path+".ai_inference", "", notSupported)
+			v.Addf(path+".ai_inference", "", notSupported)
 		default:
-			v.addf(path, "", "must hold a JavaScript function or a compression")
+			v.Addf(path, "", "must hold a JavaScript function or a compression")
 		}
 	}
 }
 
 func (v *validator) labels(labels map[string]string) {
 	if len(labels) > maxLabels {
-		v.addf("labels", "", "must hold at most %d labels, not %d", maxLabels, len(labels))
+		v.Addf("labels", "", "must hold at most %d labels, not %d", maxLabels, len(labels))
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		if max(utf8.RuneCountInString(key), utf8.RuneCountInString(labels[key])) > maxLabelLength ||
 			!labelKey.MatchString(key) || !labelValue.MatchString(labels[key]) {
-			v.addf("labels", key+"="+labels[key], "keys and values must be up to 63 lower-case letters, digits, _ or -, and a key must start with a letter")
+			v.Addf("labels", key+"="+labels[key], "keys and values must be up to 63 lower-case letters, digits, _ or -, and a key must start with a letter")
 		}
 	}
 }
 
 func (v *validator) name(path string, kind resource.Kind, name string) {
 	if name == "" {
-		v.addf(path, "", "is required")
+		v.Addf(path, "", "is required")
 	} else if err := resource.Check(kind, name); err != nil {
-		v.addf(path, name, "%v", err)
+		v.Addf(path, name, "%v", err)
 	}
 }
 
 func (v *validator) revision(path, id string) {
 	if id != "" && !revisionID.MatchString(id) {
-		v.addf(path, id, "must be a revision ID of 8 hexadecimal digits")
+		v.Addf(path, id, "must be a revision ID of 8 hexadecimal digits")
 	}
 }
 
-func (v *validator) duration(path string, d *durationpb.Duration, allowed span) bool {
-	ok := d.IsValid() && allowed.contains(d.AsDuration())
+func (v *validator) duration(path string, d *durationpb.Duration, allowed Range) bool {
+	ok := d.IsValid() && allowed.Contains(d.AsDuration())
 	if !ok {
-		v.addf(path, formatDuration(d.AsDuration()), "must be %v", allowed)
+		v.Addf(path, units.FormatDuration(d.AsDuration()), "must be %v", allowed)
 	}
 	return ok
 }
@@ -293,7 +295,7 @@ func (v *validator) unsupported(m proto.Message, names ...protoreflect.Name) {
 	message := m.ProtoReflect()
 	for _, name := range names {
 		if message.Has(message.Descriptor().Fields().ByName(name)) {
-			v.addf(string(name), "", notSupported)
+			v.Addf(string(name), "", notSupported)
 		}
 	}
 }

@@ -1,4 +1,5 @@
-package config
+// Package units reads and writes durations and sizes as people type them.
+package units
 
 import (
 	"errors"
@@ -9,14 +10,15 @@ import (
 	"time"
 )
 
-const day = 24 * time.Hour
+// Day is the longest unit of a duration.
+const Day = 24 * time.Hour
 
 var (
 	errDuration = errors.New("must be a duration such as 90, 90s, 10m, 1h30m or 7d")
 	errSize     = errors.New("must be a whole number of bytes, such as 1000, 1KB or 10GiB")
 
 	durationTerm  = regexp.MustCompile(`^(\d{1,19}(?:\.\d{1,19})?)([a-z]*)`)
-	durationUnits = map[string]time.Duration{"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": day}
+	durationUnits = map[string]time.Duration{"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": Day}
 
 	sizePattern = regexp.MustCompile(`^(\d{1,19}(?:\.\d{1,19})?) ?([a-z]*)$`)
 	sizeUnits   = map[string]int64{
@@ -26,8 +28,8 @@ var (
 	}
 )
 
-// parseDuration reads a number of seconds, or a sum of terms with units.
-func parseDuration(text string) (time.Duration, error) {
+// ParseDuration reads a number of seconds, or a sum of terms with units.
+func ParseDuration(text string) (time.Duration, error) {
 	var total time.Duration
 	for rest := text; ; {
 		term := durationTerm.FindStringSubmatch(rest)
@@ -48,8 +50,8 @@ func parseDuration(text string) (time.Duration, error) {
 	}
 }
 
-// parseSize reads a number of bytes. KB is 1,000 and KiB is 1,024.
-func parseSize(text string) (int64, error) {
+// ParseSize reads a number of bytes. KB is 1,000 and KiB is 1,024.
+func ParseSize(text string) (int64, error) {
 	if match := sizePattern.FindStringSubmatch(strings.ToLower(text)); match != nil {
 		if size, ok := scale(match[1], sizeUnits[match[2]]); ok {
 			return size, nil
@@ -68,8 +70,8 @@ func scale(decimal string, unit int64) (int64, bool) {
 	return n.Num().Int64(), n.IsInt() && n.Num().IsInt64()
 }
 
-// formatDuration writes d in the largest unit that divides it.
-func formatDuration(d time.Duration) string {
+// FormatDuration writes d in the largest unit that divides it.
+func FormatDuration(d time.Duration) string {
 	for _, name := range []string{"d", "h", "m"} {
 		if unit := durationUnits[name]; d != 0 && d%unit == 0 {
 			return strconv.FormatInt(int64(d/unit), 10) + name

@@ -1,9 +1,8 @@
-package config
+package rules
 
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"strconv"
 	"strings"
 )
@@ -41,13 +40,14 @@ func (faults Faults) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-func (faults *Faults) addf(setting, value, format string, args ...any) {
+// Addf adds a fault.
+func (faults *Faults) Addf(setting, value, format string, args ...any) {
 	*faults = append(*faults, Fault{setting, value, fmt.Sprintf(format, args...)})
 }
 
-// err returns nil if there are no faults. It keeps the first for each setting,
-// as the others follow from it.
-func (faults Faults) err() error {
+// Err returns nil if there are no faults. It keeps the first fault of each
+// setting, as the others follow from it.
+func (faults Faults) Err() error {
 	var first Faults
 	seen := map[string]bool{}
 	for _, f := range faults {
@@ -62,10 +62,8 @@ func (faults Faults) err() error {
 	return first
 }
 
-// unreadable words a failure to read a file whose path the fault already shows.
-func unreadable(err error) string {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return "must be a readable file: " + err.Error()
+// FaultsOf returns the faults in an error of this package, which may be nil.
+func FaultsOf(err error) Faults {
+	faults, _ := errors.AsType[Faults](err)
+	return faults
 }

@@ -1,4 +1,4 @@
-package config
+package units
 
 import (
 	"strconv"
@@ -9,7 +9,7 @@ import (
 var (
 	goodDurations = map[string]time.Duration{
 		"0": 0, "90": 90 * time.Second, "010": 10 * time.Second, "0.500s": 500 * time.Millisecond, "250ms": 250 * time.Millisecond,
-		"10m": 10 * time.Minute, "1h30m": 90 * time.Minute, "7d": 7 * day, "1.5d": 36 * time.Hour,
+		"10m": 10 * time.Minute, "1h30m": 90 * time.Minute, "7d": 7 * Day, "1.5d": 36 * time.Hour,
 	}
 	badDurations = []string{"", "s", "-1s", "1h30", "1 h", "1w", "1M", "1e3", "0.0000000001s", "106752d", "106751d106751d"}
 
@@ -19,26 +19,26 @@ var (
 
 func TestParseDuration(t *testing.T) {
 	for text, want := range goodDurations {
-		if got, err := parseDuration(text); err != nil || got != want {
-			t.Errorf("parseDuration(%q) = %v, %v; want %v", text, got, err, want)
+		if got, err := ParseDuration(text); err != nil || got != want {
+			t.Errorf("ParseDuration(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
 	for _, text := range badDurations {
-		if got, err := parseDuration(text); err == nil {
-			t.Errorf("parseDuration(%q) = %v, want an error", text, got)
+		if got, err := ParseDuration(text); err == nil {
+			t.Errorf("ParseDuration(%q) = %v, want an error", text, got)
 		}
 	}
 }
 
 func TestParseSize(t *testing.T) {
 	for text, want := range goodSizes {
-		if got, err := parseSize(text); err != nil || got != want {
-			t.Errorf("parseSize(%q) = %v, %v; want %v", text, got, err, want)
+		if got, err := ParseSize(text); err != nil || got != want {
+			t.Errorf("ParseSize(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
 	for _, text := range badSizes {
-		if got, err := parseSize(text); err == nil {
-			t.Errorf("parseSize(%q) = %v, want an error", text, got)
+		if got, err := ParseSize(text); err == nil {
+			t.Errorf("ParseSize(%q) = %v, want an error", text, got)
 		}
 	}
 }
@@ -48,12 +48,12 @@ func FuzzParseDuration(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		d, err := parseDuration(text)
+		d, err := ParseDuration(text)
 		if err != nil {
 			return
 		}
-		if again, err := parseDuration(formatDuration(d)); d < 0 || err != nil || again != d {
-			t.Errorf("%q is %v, printed as %q, which is %v, %v", text, d, formatDuration(d), again, err)
+		if again, err := ParseDuration(FormatDuration(d)); d < 0 || err != nil || again != d {
+			t.Errorf("%q is %v, printed as %q, which is %v, %v", text, d, FormatDuration(d), again, err)
 		}
 		// The standard parser scales a fraction through a float.
 		if standard, err := time.ParseDuration(text); err == nil && (standard-d).Abs() > time.Microsecond {
@@ -67,11 +67,11 @@ func FuzzParseSize(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		size, err := parseSize(text)
+		size, err := ParseSize(text)
 		if err != nil {
 			return
 		}
-		if again, err := parseSize(strconv.FormatInt(size, 10)); size < 0 || err != nil || again != size {
+		if again, err := ParseSize(strconv.FormatInt(size, 10)); size < 0 || err != nil || again != size {
 			t.Errorf("%q is %d, which reads back as %d, %v", text, size, again, err)
 		}
 		if plain, err := strconv.ParseInt(text, 10, 64); err == nil && plain != size {

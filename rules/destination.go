@@ -1,4 +1,4 @@
-package config
+package rules
 
 import (
 	"errors"
@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"regexp"
 	"strconv"
-	"strings"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -15,6 +14,7 @@ import (
 	"github.com/sidepost/sidepost/internal/netguard"
 	"github.com/sidepost/sidepost/internal/redact"
 	"github.com/sidepost/sidepost/rules/filename"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 // Google's defaults and limits for Cloud Storage files.
@@ -26,9 +26,8 @@ const (
 )
 
 var (
-	fileDurations = span{time.Minute, 10 * time.Minute}
+	fileDurations = Range{time.Minute, 10 * time.Minute}
 
-	tablePattern  = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9._:-]*)[.:](\w+)\.([\pL\pM\pN\p{Pc}\p{Pd} ]+)$`)
 	bucketPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]$`)
 	emailPattern  = regexp.MustCompile(`^[\w.+-]+@[\w.-]+$`)
 )
@@ -43,13 +42,13 @@ func (v *validator) destination(s *pubsubpb.Subscription) {
 	}
 	if config := s.BigqueryConfig; config != nil {
 		if pushes {
-			v.addf("bigquery_config.table", config.Table, onlyOne)
+			v.Addf("bigquery_config.table", config.Table, onlyOne)
 		}
 		v.bigQuery(config)
 	}
 	if config := s.CloudStorageConfig; config != nil {
 		if pushes || s.BigqueryConfig != nil {
-			v.addf("cloud_storage_config.bucket", config.Bucket, onlyOne)
+			v.Addf("cloud_storage_config.bucket", config.Bucket, onlyOne)
 		}
 		v.cloudStorage(config)
 	}
@@ -57,26 +56,26 @@ func (v *validator) destination(s *pubsubpb.Subscription) {
 }
 
 func (v *validator) push(config *pubsubpb.PushConfig) {
-	if err := v.checkURL(config.PushEndpoint); err != nil {
-		v.addf("push_config.push_endpoint", redact.URL(config.PushEndpoint), "%v", err)
+	if err := v.CheckURL(config.PushEndpoint); err != nil {
+		v.Addf("push_config.push_endpoint", redact.URL(config.PushEndpoint), "%v", err)
 	}
 	for key, version := range config.Attributes {
 		if key != "x-goog-version" || version != "v1" && version != "v1beta2" {
-			v.addf("push_config.attributes", key, "may hold only x-goog-version, set to v1 or v1beta2")
+			v.Addf("push_config.attributes", key, "may hold only x-goog-version, set to v1 or v1beta2")
 		}
 	}
 	if token := config.GetOidcToken(); token != nil {
 		const path = "push_config.oidc_token.service_account_email"
 		if token.ServiceAccountEmail == "" {
-			v.addf(path, "", "is required for a token")
+			v.Addf(path, "", "is required for a token")
 		}
 		v.email(path, token.ServiceAccountEmail)
 	}
 }
 
-// checkURL checks a URL that Sidepost will call. The sink checks what a name
+// CheckURL checks a URL that Sidepost will call. The sink checks what a name
 // resolves to when it dials.
-func (r Rules) checkURL(raw string) error {
+func (o Options) CheckURL(raw string) error {
 	u, err := url.Parse(raw)
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" {
 		return errors.New("must be a URL that starts with https://, or with http:// on loopback")
@@ -89,20 +88,20 @@ func (r Rules) checkURL(raw string) error {
 	if addr, err := netip.ParseAddr(u.Hostname()); err == nil && netguard.Forbidden(addr) {
 		return errors.New("must not be a link-local or cloud metadata address")
 	}
-	if u.Scheme == "http" && !r.AllowHTTP && !netguard.IsLoopbackHost(u.Hostname()) {
-		return errors.New("must use https:// beyond loopback, unless " + prefix + "PUSH_ALLOW_HTTP=true")
+	if u.Scheme == "http" && !o.AllowHTTP && !netguard.IsLoopbackHost(u.Hostname()) {
+		return errors.New("must use https:// beyond loopback, unless SIDEPOST_PUSH_ALLOW_HTTP=true")
 	}
 	return nil
 }
 
 func (v *validator) bigQuery(config *pubsubpb.BigQueryConfig) {
-	if parts := tablePattern.FindStringSubmatch(config.Table); parts != nil {
-		config.Table = strings.Join(parts[1:], ".")
+	if table, err := resource.ParseTable(config.Table); err != nil {
+		v.Addf("bigquery_config.table", config.Table, "%v", err)
 	} else {
-		v.addf("bigquery_config.table", config.Table, "must read PROJECT.DATASET.TABLE or PROJECT:DATASET.TABLE")
+		config.Table = table.String()
 	}
 	if config.UseTopicSchema && config.UseTableSchema {
-		v.addf("bigquery_config.use_table_schema", "true", "excludes using the topic's schema; choose one")
+		v.Addf("bigquery_config.use_table_schema", "true", "excludes using the topic's schema; choose one")
 	}
 	v.email("bigquery_config.service_account_email", config.ServiceAccountEmail)
 	config.State = pubsubpb.BigQueryConfig_ACTIVE
@@ -111,11 +110,11 @@ func (v *validator) bigQuery(config *pubsubpb.BigQueryConfig) {
 func (v *validator) cloudStorage(config *pubsubpb.CloudStorageConfig) {
 	const path = "cloud_storage_config."
 	if !bucketPattern.MatchString(config.Bucket) {
-		v.addf(path+"bucket", config.Bucket, "must be a bucket's name without gs://: 3 to 222 lower-case letters, digits or any of -_. with a letter or digit at each end")
+		v.Addf(path+"bucket", config.Bucket, "must be a bucket's name without gs://: 3 to 222 lower-case letters, digits or any of -_. with a letter or digit at each end")
 	}
 	_, err := filename.New(config.FilenamePrefix, config.FilenameDatetimeFormat, config.FilenameSuffix)
 	if bad, ok := errors.AsType[*filename.Error](err); ok {
-		v.addf(path+string(bad.Part), bad.Value, "%s", bad.Reason)
+		v.Addf(path+string(bad.Part), bad.Value, "%s", bad.Reason)
 	}
 	if config.OutputFormat == nil {
 		config.OutputFormat = &pubsubpb.CloudStorageConfig_TextConfig_{TextConfig: &pubsubpb.CloudStorageConfig_TextConfig{}}
@@ -125,10 +124,10 @@ func (v *validator) cloudStorage(config *pubsubpb.CloudStorageConfig) {
 	}
 	v.duration(path+"max_duration", config.MaxDuration, fileDurations)
 	if n := config.MaxBytes; n != 0 && (n < minFileBytes || n > maxFileBytes) {
-		v.addf(path+"max_bytes", strconv.FormatInt(n, 10), "must be from 1KB to 10GiB")
+		v.Addf(path+"max_bytes", strconv.FormatInt(n, 10), "must be from 1KB to 10GiB")
 	}
 	if n := config.MaxMessages; n != 0 && n < minFileMessages {
-		v.addf(path+"max_messages", strconv.FormatInt(n, 10), "must be at least %d", minFileMessages)
+		v.Addf(path+"max_messages", strconv.FormatInt(n, 10), "must be at least %d", minFileMessages)
 	}
 	v.email(path+"service_account_email", config.ServiceAccountEmail)
 	config.State = pubsubpb.CloudStorageConfig_ACTIVE
@@ -136,6 +135,6 @@ func (v *validator) cloudStorage(config *pubsubpb.CloudStorageConfig) {
 
 func (v *validator) email(path, email string) {
 	if email != "" && !emailPattern.MatchString(email) {
-		v.addf(path, email, "must be a service account's email address")
+		v.Addf(path, email, "must be a service account's email address")
 	}
 }

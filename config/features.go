@@ -1,0 +1,58 @@
+package config
+
+import (
+	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
+)
+
+// variableFeatures gives the feature without which a variable has no effect.
+var variableFeatures = map[string]capability.Feature{
+	"API_ADDRESS":             capability.Publish,
+	"API_MAY_USE_CREDENTIALS": capability.Admin,
+	"MAX_DISK_BYTES":          capability.DiskLimit,
+
+	"NATS_CREDENTIALS_FILE": capability.NATS,
+	"NATS_CA_FILE":          capability.NATS,
+	"NATS_CERT_FILE":        capability.NATS,
+	"NATS_KEY_FILE":         capability.NATS,
+	"NATS_REPLICAS":         capability.NATS,
+	"NATS_STREAM":           capability.NATS,
+
+	"ACK_DEADLINE":                 capability.Managed,
+	"MESSAGE_RETENTION_DURATION":   capability.Managed,
+	"RETAIN_ACKED_MESSAGES":        capability.Managed,
+	"EXPIRATION_PERIOD":            capability.Managed,
+	"ENABLE_EXACTLY_ONCE_DELIVERY": capability.Managed,
+	"LABELS":                       capability.Managed,
+}
+
+// whyNot returns why a variable has no effect on the source, or "".
+func (l *loader) whyNot(variable string) string {
+	return l.config.Source.Kind.WhyNot(variableFeatures[variable])
+}
+
+// checkVariableFeatures faults the variables that the source has no use for.
+func (l *loader) checkVariableFeatures() {
+	for _, v := range allVariables {
+		if reason := l.whyNot(v.name); reason != "" {
+			l.noEffect(reason, v.name)
+		}
+	}
+}
+
+// checkResourceFeatures faults what the declared resources ask of the source that it cannot do.
+func (l *loader) checkResourceFeatures() {
+	refuse := func(name string, uses []rules.Use) {
+		for _, use := range uses {
+			if reason := l.config.Source.Kind.WhyNot(use.Feature); reason != "" {
+				l.faults = append(l.faults, l.origins[name](rules.Fault{Setting: use.Field, Value: use.Value, Problem: "has no effect, as " + reason + "; remove it"}))
+			}
+		}
+	}
+	for _, s := range l.config.Subscriptions {
+		refuse(s.Name, rules.SubscriptionUses(s.Subscription))
+	}
+	for _, t := range l.config.Topics {
+		refuse(t.Name, rules.TopicUses(t))
+	}
+}

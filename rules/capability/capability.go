@@ -1,0 +1,83 @@
+// Package capability says which parts of Pub/Sub each kind of source has. The
+// settings and the API refuse by this one table, and the manual prints it.
+package capability
+
+// A Source is a kind of broker.
+type Source string
+
+// The kinds of broker.
+const (
+	Embedded  Source = "embedded"
+	JetStream Source = "jetstream"
+	PubSub    Source = "pubsub"
+)
+
+// A Feature is something that not every source can do.
+type Feature struct {
+	// Name is how the manual lists it.
+	Name string
+	// lacking gives each source without the feature its reason.
+	lacking reasons
+}
+
+// A reason is a clause that can follow "as" or a colon.
+type reasons map[Source]string
+
+// Has reports whether the source has a feature.
+func (s Source) Has(f Feature) bool { return s.WhyNot(f) == "" }
+
+// WhyNot returns why the source lacks a feature, or "" if it has it.
+func (s Source) WhyNot(f Feature) string { return f.lacking[s] }
+
+const (
+	noAPI        = "the API is not served on source pubsub"
+	upstreamOwns = "on source pubsub the upstream subscription owns it"
+	publishOnly  = "on NATS JetStream the API serves only Publish and GetTopic; " +
+		"declare topics, schemas and push or export subscriptions in the SIDEPOST_ variables or file"
+	freesAcked = "on NATS a message is deleted once every subscription has acked it"
+	notNATS    = "the source is not NATS"
+)
+
+// The features.
+var (
+	Publish = Feature{"`Publish` and `GetTopic` through Sidepost's API", reasons{PubSub: noAPI}}
+	Admin   = Feature{"Creating, listing, updating and deleting through the API", reasons{JetStream: publishOnly, PubSub: noAPI}}
+	Pull    = Feature{"`Pull` and `StreamingPull`", reasons{JetStream: publishOnly, PubSub: noAPI}}
+	Seek    = Feature{"Seeking to a time", reasons{JetStream: publishOnly, PubSub: noAPI}}
+
+	Snapshots = Feature{"Snapshots", reasons{JetStream: publishOnly, PubSub: noAPI}}
+	Policies  = Feature{"Storing IAM policies", reasons{JetStream: publishOnly, PubSub: noAPI}}
+	Peek      = Feature{"Showing messages without consuming them", reasons{
+		JetStream: "only the embedded broker can show messages without consuming them",
+		PubSub:    "only the embedded broker can show messages without consuming them",
+	}}
+
+	// Managed says that Sidepost creates what is declared. Without it, the
+	// settings only describe resources that exist already.
+	Managed = Feature{"Creating the declared topics and subscriptions", reasons{PubSub: upstreamOwns}}
+	// Filtering says that the broker applies the declared filter, so the proxy need not.
+	Filtering = Feature{"Filtering before a message is leased", reasons{
+		JetStream: "NATS cannot filter on attributes",
+		PubSub:    "on source pubsub Sidepost's own filter follows the upstream's",
+	}}
+	ExactlyOnceDelivery = Feature{"Exactly-once delivery to pull clients", reasons{
+		JetStream: "on NATS a replica that takes over may repeat messages",
+		PubSub:    upstreamOwns,
+	}}
+	RetainAcked    = Feature{"Retaining acked messages", reasons{JetStream: freesAcked, PubSub: upstreamOwns}}
+	TopicRetention = Feature{"Topic retention", reasons{JetStream: freesAcked, PubSub: upstreamOwns}}
+	Expiration     = Feature{"Subscription expiration", reasons{JetStream: "on NATS subscriptions never expire", PubSub: upstreamOwns}}
+	RevisionRange  = Feature{"Limiting a topic to a range of schema revisions", reasons{
+		JetStream: "on NATS a topic accepts every revision that has been declared",
+	}}
+	DiskLimit = Feature{"`SIDEPOST_MAX_DISK_BYTES`", reasons{PubSub: "on source pubsub the upstream keeps the messages"}}
+
+	Replicas = Feature{"Many replicas", reasons{Embedded: "the embedded broker is one process on one disk"}}
+	NATS     = Feature{"The `SIDEPOST_NATS_` settings, and reading an existing stream", reasons{Embedded: notNATS, PubSub: notNATS}}
+)
+
+// All lists the features in the manual's order.
+var All = []Feature{
+	Replicas, Managed, Publish, Admin, Pull, Seek, Snapshots, Policies, Peek,
+	Filtering, ExactlyOnceDelivery, RetainAcked, TopicRetention, Expiration, RevisionRange, DiskLimit, NATS,
+}
