@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
@@ -44,8 +45,8 @@ func (a Access) CheckToken(authorization string) error {
 	return nil
 }
 
-// CheckRequest checks an HTTP request.
-func (a Access) CheckRequest(r *http.Request) error {
+// CheckOrigin refuses a request that a foreign web page may have made.
+func (a Access) CheckOrigin(r *http.Request) error {
 	// A page can point its own host name at 127.0.0.1, and so become same-origin.
 	if a.Loopback && !netguard.IsLoopbackHost((&url.URL{Host: r.Host}).Hostname()) {
 		return ErrForeignHost
@@ -57,15 +58,15 @@ func (a Access) CheckRequest(r *http.Request) error {
 	if site := r.Header.Get("Sec-Fetch-Site"); site != "" && site != "same-origin" && site != "none" && r.Header.Get("Sec-Fetch-Dest") != "document" {
 		return ErrCrossOrigin
 	}
-	return a.CheckToken(r.Header.Get("Authorization"))
+	return nil
 }
 
 var sameOrigin = http.NewCrossOriginProtection()
 
-// Guard passes to next only the requests that CheckRequest allows.
+// Guard passes to next only the requests that pass both checks.
 func (a Access) Guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch err := a.CheckRequest(r); {
+		switch err := cmp.Or(a.CheckOrigin(r), a.CheckToken(r.Header.Get("Authorization"))); {
 		case err == nil:
 			next.ServeHTTP(w, r)
 		case errors.Is(err, ErrNoToken):

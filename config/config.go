@@ -151,3 +151,34 @@ func (d Delivery) EffectivePushTimeout(s *pubsubpb.Subscription, source capabili
 		return min(time.Duration(s.GetAckDeadlineSeconds())*time.Second, d.MaxExtension)
 	}
 }
+
+// Topic returns a declared topic, or nil.
+func (c *Config) Topic(name string) *pubsubpb.Topic {
+	for _, t := range c.Topics {
+		if t.GetName() == name {
+			return t
+		}
+	}
+	return nil
+}
+
+// SchemaOf returns the declared schema of a topic, or nil.
+func (c *Config) SchemaOf(topic *pubsubpb.Topic) *pubsubpb.Schema {
+	for _, s := range c.Schemas {
+		if s.GetName() == topic.GetSchemaSettings().GetSchema() {
+			return s
+		}
+	}
+	return nil
+}
+
+// Subscription returns a declared subscription, and whether there is one. If
+// not, the result holds only the name and the default delivery settings.
+func (c *Config) Subscription(name string) (Subscription, bool) {
+	for _, s := range c.Subscriptions {
+		if s.GetName() == name {
+			return s, true
+		}
+	}
+	return Subscription{Subscription: &pubsubpb.Subscription{Name: name}, Delivery: c.Delivery}, false
+}

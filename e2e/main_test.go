@@ -12,9 +12,8 @@ import (
 	"testing"
 	"time"
 
-	// The test cache sees only imports, so these make it notice a changed product.
+	// The test cache sees only imports, so this makes it notice a changed product.
 	_ "github.com/sidepost/sidepost/cmd/sidepost/demo"
-	_ "github.com/sidepost/sidepost/sidecar"
 )
 
 // patience bounds every wait. Only a failing test uses it up.

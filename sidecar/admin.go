@@ -23,7 +23,7 @@ func (s *Sidecar) adminHandler() http.Handler {
 	mux.Handle("GET /", console.Handler())
 	mux.Handle("GET /api/status", jsonHandler(func(*http.Request) (report.Process, error) { return s.report(), nil }))
 	mux.Handle("GET /api/messages", jsonHandler(s.peek))
-	mux.Handle("POST /api/publish", http.MaxBytesHandler(jsonHandler(s.publish), message.MaxRequestBytes))
+	mux.Handle("POST /api/publish", http.MaxBytesHandler(jsonHandler(s.publishText), message.MaxRequestBytes))
 	mux.HandleFunc("POST /api/redrive", s.redrive)
 	mux.HandleFunc("POST /api/drain", func(_ http.ResponseWriter, r *http.Request) {
 		select {
@@ -87,7 +87,8 @@ func (s *Sidecar) named(r *http.Request) (name, dead string, err error) {
 // others, since the status shows IDs alone whichever project they share.
 func (s *Sidecar) findSubscription(idOrName string) (*pubsubpb.Subscription, error) {
 	var elsewhere []*pubsubpb.Subscription
-	for _, settings := range s.backend.subscriptions() {
+	for _, sub := range s.backend.Subscriptions() {
+		settings := sub.Subscription.Subscription
 		if settings.GetName() == resource.Name(resource.Subscription, s.cfg.Project, idOrName) {
 			return settings, nil
 		}

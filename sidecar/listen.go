@@ -102,8 +102,7 @@ func (s *Sidecar) serveAPI() {
 	if s.api == nil {
 		return
 	}
-	opts := api.Options{Rules: s.cfg.Rules(), Access: s.api.access, Deliveries: s.supervisor, Stopping: s.stopping}
-	s.backend.expose(&opts)
+	opts := api.Options{Backend: s.backend.API(), Rules: s.cfg.Rules(), Access: s.api.access, Deliveries: s.supervisor, Stopping: s.stopping}
 	server := api.NewServer(opts, s.log)
 	s.api.stop = server.Stop
 	s.serve(s.api, server.Serve)

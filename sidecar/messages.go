@@ -11,8 +11,8 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/deadletter"
-	"github.com/sidepost/sidepost/rules/resource"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
@@ -33,8 +33,15 @@ func (s *Sidecar) peek(r *http.Request) ([]report.Message, error) {
 			return nil, errors.New("the subscription has no dead-letter topic")
 		}
 	}
+	if reason := s.cfg.Source.Kind.WhyNot(capability.Peek); reason != "" {
+		return nil, errors.New(reason)
+	}
+	queue, err := s.backend.Subscription(from)
+	if err != nil {
+		return nil, err
+	}
 	shown := []report.Message{}
-	err = s.backend.peek(from, func(m *message.Message) bool {
+	err = queue.Peek(func(m *message.Message) bool {
 		if !letters || deadletter.From(m, name) {
 			shown = append(shown, show(m))
 		}
@@ -59,14 +66,11 @@ func show(whole *message.Message) report.Message {
 	return shown
 }
 
-func (s *Sidecar) publish(r *http.Request) (report.Published, error) {
+func (s *Sidecar) publishText(r *http.Request) (report.Published, error) {
 	var p report.Publish
 	if err := json.NewDecoder(r.Body).Decode(&p); err != nil {
 		return report.Published{}, err
 	}
-	response, err := s.backend.publish(r.Context(), &pubsubpb.PublishRequest{
-		Topic:    resource.Name(resource.Topic, s.cfg.Project, p.Topic),
-		Messages: []*pubsubpb.PubsubMessage{{Data: []byte(p.Text), Attributes: p.Attributes, OrderingKey: p.OrderingKey}},
-	})
-	return report.Published{ID: strings.Join(response.GetMessageIds(), "")}, err
+	ids, err := s.Publish(r.Context(), p.Topic, &pubsubpb.PubsubMessage{Data: []byte(p.Text), Attributes: p.Attributes, OrderingKey: p.OrderingKey})
+	return report.Published{ID: strings.Join(ids, "")}, err
 }

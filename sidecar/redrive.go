@@ -65,22 +65,23 @@ func (s *supervisor) redrive(ctx context.Context, name, dead string, progress fu
 	defer context.AfterFunc(s.draining, cancel)()
 
 	job := redrive.Job{Quiet: externalQuiet, DrainTimeout: s.cfg.DrainTimeout}
-	if s.cfg.Source.Kind == capability.Embedded {
+	if !s.cfg.Source.Has(capability.Replicas) {
 		job.Quiet = embeddedQuiet
 	}
 	if job.Options, err = s.proxyOptions(l.target); err != nil {
 		return counts, err
 	}
-	dest, err := s.destinations.open(l.target.Subscription, l.target.schemas)
+	dest, err := s.destinations.Open(l.target.Subscription, l.target.Schemas)
 	if err != nil {
 		return counts, err
 	}
-	defer func() { err = errors.Join(err, dest.close()) }()
-	letters, closeLetters, err := s.backend.open(dead, dest.Shape())
+	defer func() { err = errors.Join(err, dest.Close()) }()
+	holder, err := s.backend.Subscription(dead)
 	if err != nil {
 		return counts, fmt.Errorf("%s; name the subscription that holds the dead letters with --from", status.Convert(err).Message())
 	}
-	defer func() { err = errors.Join(err, closeLetters()) }()
+	letters := holder.Open(dest.Shape())
+	defer func() { err = errors.Join(err, letters.Close()) }()
 	job.Letters, job.Sink = letters, s.tracer.Wrap(dest.Sink, name)
 	return job.Run(ctx, progress)
 }

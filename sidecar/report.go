@@ -3,87 +3,57 @@ package sidecar
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/redact"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/capability"
+	"github.com/sidepost/sidepost/sidecar/backend"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
-// inventoryTimeout keeps a broker that is down from holding up the status.
-const inventoryTimeout = 2 * time.Second
-
-// An inventory is what a backend knows of its resources.
-type inventory struct {
-	topics        []string
-	subscriptions []holding
-	diskBytes     int64
-}
-
-// A holding is one subscription at its broker.
-type holding struct {
-	settings *pubsubpb.Subscription
-	topic    string
-	stats    *broker.Stats // nil if the broker tells nothing
-}
-
-// declaredInventory lists what the settings name.
-func declaredInventory(cfg *config.Config) (inv inventory) {
-	for _, t := range cfg.Topics {
-		inv.topics = append(inv.topics, t.GetName())
-	}
-	for _, sub := range cfg.Subscriptions {
-		inv.subscriptions = append(inv.subscriptions, holding{settings: sub.Subscription, topic: sub.GetTopic()})
-		if sub.GetTopic() != "" && declaredTopic(cfg, sub.GetTopic()) == nil && !slices.Contains(inv.topics, sub.GetTopic()) {
-			inv.topics = append(inv.topics, sub.GetTopic())
-		}
-	}
-	return inv
-}
+// statsTimeout keeps a broker that is down from holding up the status.
+const statsTimeout = 2 * time.Second
 
 func (s *Sidecar) report() report.Process {
-	ctx, cancel := context.WithTimeout(context.Background(), inventoryTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), statsTimeout)
 	defer cancel()
-	inv := s.backend.inventory(ctx)
 	r := report.Process{
 		Time: time.Now(), Source: s.cfg.Source.String(), Draining: s.supervisor.draining.Err() != nil,
-		DiskBytes: inv.diskBytes, Topics: append([]string{}, inv.topics...), Subscriptions: []report.Subscription{},
+		DiskBytes: s.backend.DiskBytes(), Topics: append([]string{}, s.backend.Topics()...), Subscriptions: []report.Subscription{},
 	}
-	if s.cfg.Source.Kind == capability.Embedded {
+	if !s.cfg.Source.Has(capability.Replicas) { // elsewhere the limit is each stream's
 		r.MaxDiskBytes = s.cfg.MaxDiskBytes
 	}
-	for _, h := range inv.subscriptions {
-		sub := describe(h, r.Time)
+	for _, held := range s.backend.Subscriptions() {
+		sub := describe(ctx, held, r.Time)
 		s.supervisor.addDelivery(&sub, r.Time)
 		r.Subscriptions = append(r.Subscriptions, sub)
 	}
 	return r
 }
 
-func describe(h holding, now time.Time) report.Subscription {
+func describe(ctx context.Context, held backend.Subscription, now time.Time) report.Subscription {
+	settings := held.Subscription.Subscription
 	sub := report.Subscription{
-		Name: h.settings.GetName(), Topic: h.topic, Kind: report.Pull, State: proxy.StateActive,
-		DeadLetterTopic: h.settings.GetDeadLetterPolicy().GetDeadLetterTopic(),
+		Name: settings.GetName(), Topic: held.CurrentTopic, Kind: report.Pull, State: proxy.StateActive,
+		DeadLetterTopic: settings.GetDeadLetterPolicy().GetDeadLetterTopic(),
 	}
-	sub.Settings, _ = protojson.Marshal(config.Redacted(h.settings)) // it was validated
-	if endpoint := h.settings.GetPushConfig().GetPushEndpoint(); endpoint != "" {
+	sub.Settings, _ = protojson.Marshal(config.Redacted(settings)) // it was validated
+	if endpoint := settings.GetPushConfig().GetPushEndpoint(); endpoint != "" {
 		sub.Kind, sub.Destination = report.Push, redact.URL(endpoint)
-	} else if c := h.settings.GetBigqueryConfig(); c != nil {
+	} else if c := settings.GetBigqueryConfig(); c != nil {
 		sub.Kind, sub.Destination = report.BigQuery, c.GetTable()
-	} else if c := h.settings.GetCloudStorageConfig(); c != nil {
+	} else if c := settings.GetCloudStorageConfig(); c != nil {
 		sub.Kind, sub.Destination = report.Storage, "gs://"+c.GetBucket()+"/"+c.GetFilenamePrefix()
 	}
-	if h.settings.GetDetached() {
+	if settings.GetDetached() {
 		sub.State, sub.Problem = proxy.StateStopped, "it was detached from its topic; delete it and create it again"
 	}
-	if stats := h.stats; stats != nil {
+	if stats := held.Stats(ctx); stats != nil {
 		age := now.Sub(cmp.Or(stats.Oldest, now)).Seconds()
 		sub.Backlog, sub.OldestAge = &stats.Backlog, new(max(age, 0))
 		sub.Outstanding, sub.Rate, sub.DeadLetterProblem = stats.Leased, stats.Rate.PerSecond(now), stats.DeadLetterProblem
@@ -116,7 +86,7 @@ func (s *supervisor) addDelivery(sub *report.Subscription, now time.Time) {
 			sub.Failed += n
 		}
 	}
-	if l.dest != nil && l.dest.dropped != nil {
-		sub.Dropped = l.dest.dropped()
+	if l.dest != nil && l.dest.Dropped != nil {
+		sub.Dropped = l.dest.Dropped()
 	}
 }

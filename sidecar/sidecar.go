@@ -1,28 +1,38 @@
-// Package sidecar is the running process: a broker, one delivery loop for each
-// push or export subscription, and the listeners around them.
+// Package sidecar runs Sidepost inside a Go program: a broker, one delivery
+// loop for each push or export subscription, and the listeners around them.
+//
+// Its API is supported. The packages below it are not, and may change.
 package sidecar
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/internal/logging"
+	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/rules/capability"
+	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/sidecar/backend"
+	"github.com/sidepost/sidepost/sidecar/destination"
 	"github.com/sidepost/sidepost/sidecar/tracing"
 )
 
 // A Sidecar runs until Stop.
 type Sidecar struct {
-	cfg *config.Config
-	log *slog.Logger
+	cfg      *config.Config
+	log      *slog.Logger
+	flushLog func() // writes the counts of repeated lines
 
 	api, health, admin *listener
 	issuer             *auth.Issuer // nil if Google signs
-	backend            backend
+	backend            backend.Backend
 	supervisor         *supervisor
 	tracer             *tracing.Tracer // nil unless traces are asked for
 
@@ -32,15 +42,36 @@ type Sidecar struct {
 	servers  errgroup.Group
 }
 
-// Start opens everything that cfg describes. When it returns, the declared
-// resources exist and the listeners serve.
-func Start(ctx context.Context, cfg *config.Config, log *slog.Logger) (*Sidecar, error) {
-	s := &Sidecar{cfg: cfg, log: log, stopping: make(chan struct{})}
+// Options set up a Sidecar. The zero value runs on the default settings.
+type Options struct {
+	// Environ holds the variables of docs/configuration.md, in the form of
+	// [os.Environ]. The process's own are read only by other libraries: for
+	// Google's credentials, HTTPS proxies and OpenTelemetry.
+	Environ []string
+	// Log, if set, takes the place of standard error and the SIDEPOST_LOG_LEVEL
+	// and SIDEPOST_LOG_FORMAT variables.
+	Log *slog.Logger
+}
+
+// Start opens everything that the settings describe. When it returns, the
+// declared resources exist and the listeners serve; ctx bounds only that.
+//
+// Sidecars in one process are independent, given their own addresses and data folders.
+func Start(ctx context.Context, opts Options) (*Sidecar, error) {
+	cfg, err := config.Load(opts.Environ, backend.CredentialsProject)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Log == nil {
+		opts.Log = logging.New(os.Stderr, cfg.LogLevel, cfg.LogFormat)
+	}
+	s := &Sidecar{cfg: cfg, stopping: make(chan struct{})}
+	s.log, s.flushLog = logging.CountRepeats(opts.Log, cfg.LogMessageIDs)
 	s.quit, s.askQuit = context.WithCancel(context.Background())
 	if err := s.open(ctx); err != nil {
 		return nil, errors.Join(err, s.Stop())
 	}
-	log.Info("sidepost started", "source", cfg.Source.String(), "api", s.APIAddress(), "health", s.HealthAddress(), "admin", s.AdminAddress())
+	s.log.Info("sidepost started", "source", cfg.Source.String(), "api", s.APIAddress(), "health", s.HealthAddress(), "admin", s.AdminAddress())
 	return s, nil
 }
 
@@ -48,20 +79,20 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if err := s.listen(); err != nil {
 		return err
 	}
-	if s.backend, err = openBackend(ctx, s.cfg, s.log); err != nil {
+	if s.backend, err = backend.Open(ctx, s.cfg, s.log); err != nil {
 		return err
 	}
 	var signer auth.Signer
-	if signer, s.issuer, err = newSigner(s.cfg, s.health.port()); err != nil {
+	if signer, s.issuer, err = destination.NewSigner(s.cfg, s.health.port()); err != nil {
 		return err
 	}
-	if s.cfg.Source.Kind != capability.Embedded && s.cfg.OIDCIssuer != "" && s.cfg.OIDCKeyFile == "" {
+	if s.cfg.Source.Has(capability.Replicas) && s.cfg.OIDCIssuer != "" && s.cfg.OIDCKeyFile == "" {
 		s.log.Warn("this replica signs push tokens with a key of its own; if replicas share SIDEPOST_OIDC_ISSUER, give them the same SIDEPOST_OIDC_KEY_FILE or their tokens will be refused")
 	}
 	if s.tracer, err = tracing.Start(ctx, s.log); err != nil {
 		return err
 	}
-	s.supervisor = newSupervisor(s.backend, &destinations{cfg: s.cfg, signer: signer}, s.tracer, s.cfg, s.log)
+	s.supervisor = newSupervisor(s.backend, &destination.Opener{Config: s.cfg, Signer: signer}, s.tracer, s.cfg, s.log)
 	if err := s.supervisor.start(ctx); err != nil {
 		return err
 	}
@@ -80,12 +111,26 @@ func (s *Sidecar) HealthAddress() string { return s.health.address() }
 // AdminAddress is where the console and the commands' endpoints listen.
 func (s *Sidecar) AdminAddress() string { return s.admin.address() }
 
+// IssuerURL is the issuer of the push tokens, unless Google signs them.
+func (s *Sidecar) IssuerURL() string { return s.cfg.Issuer(s.health.port()) }
+
+// Publish publishes messages to a topic, given by its ID or its full name, as
+// the API would. It returns their IDs once all are stored.
+func (s *Sidecar) Publish(ctx context.Context, topic string, messages ...*pubsubpb.PubsubMessage) ([]string, error) {
+	converted := make([]message.Message, len(messages))
+	for i, m := range messages {
+		converted[i] = message.Message{Data: m.GetData(), Attributes: message.FromMap(m.GetAttributes()), OrderingKey: m.GetOrderingKey()}
+	}
+	return s.backend.Publish(ctx, resource.Name(resource.Topic, s.cfg.Project, topic), converted)
+}
+
 // Done is closed when the process should exit: /quitquitquit has asked, or a listener has failed.
 func (s *Sidecar) Done() <-chan struct{} { return s.quit.Done() }
 
 // Stop drains and closes everything. Publishing goes on during the drain,
 // since the handlers that are finishing may publish; storage closes last.
 func (s *Sidecar) Stop() error {
+	defer s.flushLog()
 	if s.supervisor != nil {
 		<-s.supervisor.drain()
 	}
@@ -103,5 +148,5 @@ func (s *Sidecar) Stop() error {
 	if s.backend == nil {
 		return err
 	}
-	return errors.Join(err, s.backend.close())
+	return errors.Join(err, s.backend.Close())
 }

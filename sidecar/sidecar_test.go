@@ -6,30 +6,28 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/sidepost/sidepost/config"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 )
 
 // start runs a sidecar in a new folder that holds the files, of which s.yaml is its settings.
 func start(t *testing.T, files map[string]string) *Sidecar {
 	t.Helper()
-	t.Chdir(t.TempDir())
+	dir := t.TempDir()
+	t.Chdir(dir)
 	for name, text := range files {
 		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	cfg, err := config.Load([]string{
-		"SIDEPOST_CONFIG=s.yaml", "SIDEPOST_BIGQUERY_DIR=.", "SIDEPOST_CLOUD_STORAGE_DIR=.",
+	s, err := Start(t.Context(), Options{Log: slog.New(slog.DiscardHandler), Environ: []string{
+		"SIDEPOST_CONFIG=s.yaml", "SIDEPOST_DATA_DIR=" + filepath.Join(dir, "data"), "SIDEPOST_BIGQUERY_DIR=.", "SIDEPOST_CLOUD_STORAGE_DIR=.",
 		"SIDEPOST_API_ADDRESS=127.0.0.1:0", "SIDEPOST_HEALTH_ADDRESS=127.0.0.1:0", "SIDEPOST_ADMIN_ADDRESS=127.0.0.1:0",
-	}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	s, err := Start(t.Context(), cfg, slog.New(slog.DiscardHandler))
+	}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,6 +99,20 @@ func TestAnIDFindsItsSubscriptionInAnyProject(t *testing.T) {
 	} {
 		if got := ask(t, http.MethodPost, s.AdminAddress()+"/api/redrive?subscription="+idOrName, ""); !strings.HasPrefix(got, want) {
 			t.Errorf("%s: got %q, want %q", idOrName, got, want)
+		}
+	}
+}
+
+func TestTwoSidecarsInOneProcessDoNotMeet(t *testing.T) {
+	const file = "- {name: waiting, topic: orders}"
+	first, second := start(t, map[string]string{"s.yaml": file}), start(t, map[string]string{"s.yaml": file})
+	if _, err := first.Publish(t.Context(), "orders", &pubsubpb.PubsubMessage{Data: []byte("one")}); err != nil {
+		t.Fatal(err)
+	}
+	for s, want := range map[*Sidecar]string{first: "1", second: "0"} {
+		got := ask(t, http.MethodGet, s.HealthAddress()+"/metrics", "")
+		if !strings.Contains(got, `sidepost_backlog_messages{subscription="projects/local/subscriptions/waiting"} `+want+"\n") {
+			t.Errorf("want a backlog of %s in:\n%s", want, got)
 		}
 	}
 }

@@ -14,15 +14,18 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/filter"
 	"github.com/sidepost/sidepost/rules/transform"
+	"github.com/sidepost/sidepost/sidecar/backend"
+	"github.com/sidepost/sidepost/sidecar/destination"
 	"github.com/sidepost/sidepost/sidecar/tracing"
 )
 
-// A supervisor keeps one delivery loop running for each of its backend's targets.
+// A supervisor keeps one delivery loop running for each push or export subscription.
 type supervisor struct {
-	backend      backend
-	destinations *destinations
+	backend      backend.Backend
+	destinations *destination.Opener
 	tracer       *tracing.Tracer
 	cfg          *config.Config
 	log          *slog.Logger
@@ -38,8 +41,8 @@ type supervisor struct {
 
 // A loop is one subscription's delivery, under one set of settings.
 type loop struct {
-	target target
-	dest   *destination
+	target backend.Subscription
+	dest   *destination.Destination
 	err    error                       // why it could not start
 	proxy  atomic.Pointer[proxy.Proxy] // nil until its predecessor has drained
 	stop   context.CancelCauseFunc
@@ -49,7 +52,7 @@ type loop struct {
 // errObsolete stops a loop without waiting for its requests: there is nothing left to ack.
 var errObsolete = errors.New("the backlog was replaced")
 
-func newSupervisor(b backend, d *destinations, tracer *tracing.Tracer, cfg *config.Config, log *slog.Logger) *supervisor {
+func newSupervisor(b backend.Backend, d *destination.Opener, tracer *tracing.Tracer, cfg *config.Config, log *slog.Logger) *supervisor {
 	s := &supervisor{backend: b, destinations: d, tracer: tracer, cfg: cfg, log: log, drained: make(chan struct{}), loops: map[string]*loop{}}
 	s.draining, s.startDrain = context.WithCancel(context.Background())
 	s.tasks.Add(1) // the drain is not over before it has begun
@@ -73,7 +76,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	s.tasks.Go(func() {
 		for {
 			select {
-			case <-s.backend.changes():
+			case <-s.backend.Changes():
 				s.reconcile()
 			case <-s.draining.Done():
 				return
@@ -100,7 +103,7 @@ func (s *supervisor) loop(subscription string) *loop {
 
 func (l *loop) status() proxy.Status {
 	switch p := l.proxy.Load(); {
-	case errors.Is(l.err, errBorrowedCredentials):
+	case errors.Is(l.err, destination.ErrBorrowedCredentials):
 		return proxy.Status{State: proxy.StatePermissionDenied, Problem: l.err.Error()}
 	case l.err != nil:
 		return proxy.Status{State: proxy.StateUnavailable, Problem: l.err.Error()}
@@ -117,7 +120,12 @@ func (s *supervisor) drain() <-chan struct{} {
 	return s.drained
 }
 
-// reconcile stops and starts loops to match the backend's targets.
+// targets returns the subscriptions that should be delivered now.
+func (s *supervisor) targets() []backend.Subscription {
+	return slices.DeleteFunc(s.backend.Subscriptions(), func(sub backend.Subscription) bool { return !sub.Delivers() })
+}
+
+// reconcile stops and starts loops to match the targets.
 func (s *supervisor) reconcile() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -126,7 +134,7 @@ func (s *supervisor) reconcile() {
 	}
 	old := s.loops
 	s.loops = map[string]*loop{}
-	for _, t := range s.backend.targets() {
+	for _, t := range s.targets() {
 		l := old[t.GetName()]
 		delete(old, t.GetName())
 		if l == nil || !sameDelivery(l.target, t) {
@@ -140,8 +148,8 @@ func (s *supervisor) reconcile() {
 }
 
 // sameDelivery reports whether a loop for a would also do for b.
-func sameDelivery(a, b target) bool {
-	return a.generation == b.generation &&
+func sameDelivery(a, b backend.Subscription) bool {
+	return a.Generation == b.Generation &&
 		rules.SameDestination(a.Subscription.Subscription, b.Subscription.Subscription) &&
 		a.GetAckDeadlineSeconds() == b.GetAckDeadlineSeconds() &&
 		slices.EqualFunc(a.GetMessageTransforms(), b.GetMessageTransforms(), func(a, b *pubsubpb.MessageTransform) bool { return proto.Equal(a, b) }) &&
@@ -151,12 +159,12 @@ func sameDelivery(a, b target) bool {
 
 // replace starts a loop for t once previous, which may be nil, has drained, so
 // that their limits never add up.
-func (s *supervisor) replace(previous *loop, t target) *loop {
+func (s *supervisor) replace(previous *loop, t backend.Subscription) *loop {
 	ctx, stop := context.WithCancelCause(s.draining)
 	l := &loop{target: t, stop: stop, done: make(chan struct{})}
 	opts, err := s.proxyOptions(t)
 	if err == nil {
-		l.dest, err = s.destinations.open(t.Subscription, t.schemas)
+		l.dest, err = s.destinations.Open(t.Subscription, t.Schemas)
 	}
 	if l.err = err; err != nil {
 		s.log.Error("cannot deliver the subscription", "subscription", t.GetName(), "error", l.err)
@@ -165,7 +173,7 @@ func (s *supervisor) replace(previous *loop, t target) *loop {
 		defer close(l.done)
 		if previous != nil {
 			var cause error
-			if previous.target.generation != t.generation {
+			if previous.target.Generation != t.Generation {
 				cause = errObsolete
 			}
 			previous.stop(cause)
@@ -181,8 +189,8 @@ func (s *supervisor) replace(previous *loop, t target) *loop {
 // run delivers until ctx ends, then drains.
 func (s *supervisor) run(ctx context.Context, l *loop, opts proxy.Options) {
 	dest := l.dest
-	opts.Ready, opts.Check = dest.ready, dest.check
-	source, closeSource := l.target.open(dest.Shape())
+	opts.Ready, opts.Check = dest.Ready, dest.Check
+	source := l.target.Open(dest.Shape())
 	p := proxy.Start(source, s.tracer.Wrap(dest.Sink, l.target.GetName()), opts)
 	l.proxy.Store(p)
 	<-ctx.Done()
@@ -194,12 +202,12 @@ func (s *supervisor) run(ctx context.Context, l *loop, opts proxy.Options) {
 	deadline, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	p.Drain(deadline)
-	if err := errors.Join(closeSource(), dest.close()); err != nil {
+	if err := errors.Join(source.Close(), dest.Close()); err != nil {
 		s.log.Warn("cannot close the subscription's connections", "subscription", l.target.GetName(), "error", err)
 	}
 }
 
-func (s *supervisor) proxyOptions(sub target) (opts proxy.Options, err error) {
+func (s *supervisor) proxyOptions(sub backend.Subscription) (opts proxy.Options, err error) {
 	d := sub.Delivery
 	opts = proxy.Options{
 		Subscription:    sub.GetName(),
@@ -216,7 +224,7 @@ func (s *supervisor) proxyOptions(sub target) (opts proxy.Options, err error) {
 	if sub.GetPushConfig().GetPushEndpoint() != "" {
 		opts.RateLimit = d.PushRateLimit
 	}
-	if opts.Transforms, err = transform.Compile(sub.GetMessageTransforms()); err == nil && !sub.filtered {
+	if opts.Transforms, err = transform.Compile(sub.GetMessageTransforms()); err == nil && !s.cfg.Source.Has(capability.Filtering) {
 		opts.Filter, err = filter.Parse(sub.GetFilter())
 	}
 	return opts, err

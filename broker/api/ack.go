@@ -44,7 +44,7 @@ func checkDeadline(field string, n int32, least time.Duration) error {
 	return nil
 }
 
-func (s *subscriber) toSettle(name string, ackIDs []string) (*broker.Subscription, error) {
+func (s *subscriber) toSettle(name string, ackIDs []string) (Queue, error) {
 	size := 0
 	for _, id := range ackIDs {
 		size += len(id)
@@ -54,7 +54,7 @@ func (s *subscriber) toSettle(name string, ackIDs []string) (*broker.Subscriptio
 	} else if size > maxAckRequestBytes {
 		return nil, invalid("ack_ids has %d bytes, and the limit is %d; split the request", size, maxAckRequestBytes)
 	}
-	return s.subscription(name)
+	return s.queue(name)
 }
 
 // rejection reports refused ack IDs in the form that exactly-once clients parse.

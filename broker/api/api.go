@@ -4,6 +4,7 @@ package api
 
 import (
 	"context"
+	"net/http"
 	"slices"
 	"time"
 
@@ -19,25 +20,46 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/sidepost/sidepost/auth"
-	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
-// Options say what to serve. One of Broker and Topics is required.
+// Options say what to serve. Only the backend is required.
 type Options struct {
-	Broker *broker.Broker
-	// Topics serves Publish and GetTopic where there is no Broker. Every other call is refused.
-	Topics Topics
-	Rules  rules.Options
-	Access auth.Access
+	Backend
+	Rules rules.Options
+	// Access decides who may call. Nil admits everyone.
+	Access Access
 	// Deliveries is whoever runs the push and export subscriptions.
 	Deliveries Deliveries
 	// Stopping is closed to end every StreamingPull, and the wait of every Pull.
 	Stopping <-chan struct{}
+}
+
+// Access guards the API.
+type Access interface {
+	// CheckToken checks the value of an Authorization header.
+	CheckToken(authorization string) error
+	// CheckOrigin refuses a REST request that a foreign web page may have made.
+	CheckOrigin(*http.Request) error
+}
+
+// checkToken is [Access.CheckToken] as a status.
+func (o *Options) checkToken(authorization string) error {
+	if o.Access == nil {
+		return nil
+	}
+	return asStatus(codes.Unauthenticated, o.Access.CheckToken(authorization))
+}
+
+// checkOrigin is [Access.CheckOrigin] as a status.
+func (o *Options) checkOrigin(r *http.Request) error {
+	if o.Access == nil {
+		return nil
+	}
+	return asStatus(codes.PermissionDenied, o.Access.CheckOrigin(r))
 }
 
 // Deliveries is what the API needs to know of push and export.
@@ -69,10 +91,7 @@ func NewGRPCServer(opts Options) *grpc.Server {
 			if values := info.Header.Get("authorization"); len(values) > 0 {
 				authorization = values[0]
 			}
-			if err := opts.Access.CheckToken(authorization); err != nil {
-				return nil, status.Error(codes.Unauthenticated, err.Error())
-			}
-			return ctx, nil
+			return ctx, opts.checkToken(authorization)
 		}),
 	)
 	register(admitting{server}, opts)
@@ -84,10 +103,8 @@ func NewGRPCServer(opts Options) *grpc.Server {
 
 // register adds the services that gRPC and REST both offer.
 func register(server grpc.ServiceRegistrar, opts Options) {
-	if opts.Broker == nil {
-		server = publishOnly{server}
-	}
-	pub := newPublisher(opts)
+	server = refusing{server, opts.Source}
+	pub := &publisher{Options: opts}
 	server.RegisterService(withRaw(pubsubpb.Publisher_ServiceDesc, "Publish", pub.publish), pub)
 
 	sub := &subscriber{Options: opts}
@@ -119,11 +136,13 @@ func invalid(format string, args ...any) error {
 }
 
 // asInvalid turns a validator's error, which may be nil, into a status.
-func asInvalid(err error) error {
+func asInvalid(err error) error { return asStatus(codes.InvalidArgument, err) }
+
+func asStatus(code codes.Code, err error) error {
 	if err == nil {
 		return nil
 	}
-	return status.Error(codes.InvalidArgument, err.Error())
+	return status.Error(code, err.Error())
 }
 
 func checkName(kind resource.Kind, name string) error {

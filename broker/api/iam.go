@@ -30,7 +30,7 @@ func (p *policies) GetIamPolicy(_ context.Context, req *iampb.GetIamPolicyReques
 	if err := checkPolicyHolder(req.GetResource()); err != nil {
 		return nil, err
 	}
-	return p.Broker.Policy(req.GetResource())
+	return p.Policies.Policy(req.GetResource())
 }
 
 func (p *policies) SetIamPolicy(_ context.Context, req *iampb.SetIamPolicyRequest) (*iampb.Policy, error) {
@@ -44,7 +44,7 @@ func (p *policies) SetIamPolicy(_ context.Context, req *iampb.SetIamPolicyReques
 	if len(mask.GetPaths()) == 0 {
 		mask = &fieldmaskpb.FieldMask{Paths: []string{"bindings"}}
 	}
-	return p.Broker.UpdatePolicy(req.GetResource(), req.GetPolicy().GetEtag(), func(policy *iampb.Policy) error {
+	return p.Policies.UpdatePolicy(req.GetResource(), req.GetPolicy().GetEtag(), func(policy *iampb.Policy) error {
 		if err := applyMask(policy, req.GetPolicy(), mask); err != nil {
 			return err
 		}

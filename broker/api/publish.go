@@ -4,26 +4,45 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strconv"
+	"sync"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/rules/schema"
 	"github.com/sidepost/sidepost/rules/transform"
 )
 
-// publish is Publish, from an encoded PublishRequest to an encoded PublishResponse.
-func (p *publisher) publish(ctx context.Context, request wire.Raw) (wire.Raw, error) {
-	name, messages, err := readPublishRequest(request)
-	if err != nil {
+// A Log is what publishing needs of a broker. Its errors are gRPC statuses.
+type Log interface {
+	// Topic returns the same pointer for as long as the settings are the same.
+	Topic(name string) (*pubsubpb.Topic, error)
+	Schema(name string) (schema.History, error)
+	// Publish returns an ID for each message once all are stored. An empty message is never delivered.
+	Publish(ctx context.Context, topic string, messages []message.Message) ([]uint64, error)
+}
+
+// A Publisher is Pub/Sub's Publish as a Go call. It is safe for concurrent use.
+type Publisher struct {
+	log    Log
+	chains sync.Map // topic name to *topicChain
+}
+
+// NewPublisher returns a publisher that stores messages in log.
+func NewPublisher(log Log) *Publisher { return &Publisher{log: log} }
+
+// Publish holds messages to Pub/Sub's limits and the topic's transforms and
+// schema, which may change them in place. It returns their IDs once all are
+// stored, or else a gRPC status.
+func (p *Publisher) Publish(ctx context.Context, topicName string, messages []message.Message) ([]uint64, error) {
+	if err := checkMessages(messages); err != nil {
 		return nil, err
 	}
-	topic, err := p.topic(name)
+	topic, err := p.topic(topicName)
 	if err != nil {
 		return nil, err
 	}
@@ -33,16 +52,43 @@ func (p *publisher) publish(ctx context.Context, request wire.Raw) (wire.Raw, er
 	if err := p.enforceSchema(topic.GetSchemaSettings(), messages); err != nil {
 		return nil, err
 	}
-	ids, err := p.Topics.Publish(ctx, name, messages)
-	if err != nil {
+	return p.log.Publish(ctx, topicName, messages)
+}
+
+func (p *Publisher) topic(name string) (*pubsubpb.Topic, error) {
+	if err := checkName(resource.Topic, name); err != nil {
 		return nil, err
 	}
-	var digits [20]byte
-	response := make(wire.Raw, 0, len(messages)*len(digits))
-	for _, id := range ids {
-		response = wire.AppendField(response, 1, strconv.AppendUint(digits[:0], id, 10))
+	return p.log.Topic(name)
+}
+
+func checkCount(messages int) error {
+	if messages == 0 || messages > message.MaxRequestMessages {
+		return invalid("the request has %d messages; it needs 1 to %d", messages, message.MaxRequestMessages)
 	}
-	return response, nil
+	return nil
+}
+
+func checkSize(bytes int) error {
+	if bytes > message.MaxRequestBytes {
+		return invalid("the request has %d bytes, and the limit is %d; send fewer or smaller messages", bytes, message.MaxRequestBytes)
+	}
+	return nil
+}
+
+func checkMessages(messages []message.Message) error {
+	size := 0
+	for i := range messages {
+		m := &messages[i]
+		if err := m.Check(); err != nil {
+			return invalid("messages[%d]: %v", i, err)
+		}
+		if m.OrderingKey != messages[0].OrderingKey {
+			return status.Error(codes.FailedPrecondition, "the messages of one request must all have the same ordering key, or none")
+		}
+		size += m.Size()
+	}
+	return cmp.Or(checkCount(len(messages)), checkSize(size))
 }
 
 // A topicChain is a topic's transforms, compiled once for each version of its settings.
@@ -52,7 +98,7 @@ type topicChain struct {
 }
 
 // applyTransforms empties the messages that they drop. Those still get an ID.
-func (p *publisher) applyTransforms(ctx context.Context, topic *pubsubpb.Topic, messages []message.Message) error {
+func (p *Publisher) applyTransforms(ctx context.Context, topic *pubsubpb.Topic, messages []message.Message) error {
 	if len(topic.GetMessageTransforms()) == 0 {
 		return nil
 	}
@@ -88,11 +134,11 @@ func (p *publisher) applyTransforms(ctx context.Context, topic *pubsubpb.Topic, 
 
 // enforceSchema refuses messages that fit no revision that the topic accepts,
 // and marks the others with the one they fit.
-func (p *publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []message.Message) error {
+func (p *Publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []message.Message) error {
 	if settings == nil {
 		return nil
 	}
-	history, err := p.Topics.Schema(settings.GetSchema())
+	history, err := p.log.Schema(settings.GetSchema())
 	if err == nil {
 		history, err = history.Allowed(settings)
 	}
@@ -108,60 +154,4 @@ func (p *publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []
 		}
 	}
 	return nil
-}
-
-// readPublishRequest decodes a request, leaving the payloads in place, and holds
-// it to Pub/Sub's limits.
-func readPublishRequest(request []byte) (topic string, messages []message.Message, err error) {
-	if len(request) > message.MaxRequestBytes {
-		return "", nil, invalid("the request has %d bytes, and the limit is %d; send fewer or smaller messages", len(request), message.MaxRequestBytes)
-	}
-	count := 0
-	f := wire.Read(request)
-	for f.Next() {
-		switch f.Number {
-		case 1:
-			topic = string(f.Bytes)
-		case 2:
-			count++
-		}
-	}
-	if f.Err() != nil {
-		return "", nil, invalid("decode the request: %v", f.Err())
-	}
-	if count == 0 || count > message.MaxRequestMessages {
-		return "", nil, invalid("the request has %d messages; it needs 1 to %d", count, message.MaxRequestMessages)
-	}
-
-	var decoder message.Decoder
-	messages = make([]message.Message, count)
-	for f, i := wire.Read(request), 0; f.Next(); {
-		if f.Number != 2 {
-			continue
-		}
-		m := &messages[i]
-		if err = decoder.Decode(f.Bytes, m); err == nil {
-			err = m.Check()
-		}
-		if err != nil {
-			return "", nil, invalid("messages[%d]: %v", i, err)
-		}
-		decoder.Detach(m)
-		if m.OrderingKey != messages[0].OrderingKey {
-			return "", nil, status.Error(codes.FailedPrecondition, "the messages of one request must all have the same ordering key, or none")
-		}
-		i++
-	}
-	return topic, messages, nil
-}
-
-// Publish is the API's Publish for a caller inside the process.
-func Publish(ctx context.Context, opts Options, req *pubsubpb.PublishRequest) (*pubsubpb.PublishResponse, error) {
-	request, err := proto.Marshal(req)
-	if err != nil {
-		return nil, asInvalid(err)
-	}
-	raw, err := newPublisher(opts).publish(ctx, request)
-	response := &pubsubpb.PublishResponse{}
-	return response, cmp.Or(err, proto.Unmarshal(raw, response))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/rules/resource"
 )
 
 const (
@@ -17,6 +18,13 @@ const (
 	// pullWait is how long a Pull waits for a first message.
 	pullWait = 20 * time.Second
 )
+
+func (s *subscriber) queue(name string) (Queue, error) {
+	if err := checkName(resource.Subscription, name); err != nil {
+		return nil, err
+	}
+	return s.Queues.Queue(name)
+}
 
 // untilStopping returns a context that also ends, with broker.ErrClosed, when the server stops.
 func (o *Options) untilStopping(ctx context.Context) (context.Context, context.CancelCauseFunc) {
@@ -37,7 +45,7 @@ func (s *subscriber) pull(ctx context.Context, request wire.Raw) (wire.Raw, erro
 	if err := decodeRequest(request, req); err != nil {
 		return nil, err
 	}
-	sub, err := s.subscription(req.GetSubscription())
+	sub, err := s.queue(req.GetSubscription())
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/internal/wire"
 )
 
@@ -50,11 +49,12 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	if err := rt.access.CheckRequest(r); errors.Is(err, auth.ErrNoToken) {
+	if err := rt.opts.checkOrigin(r); err != nil {
+		return nil, err
+	}
+	if err := rt.opts.checkToken(r.Header.Get("Authorization")); err != nil {
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		return nil, status.Error(codes.Unauthenticated, err.Error())
-	} else if err != nil {
-		return nil, status.Error(codes.PermissionDenied, err.Error())
+		return nil, err
 	}
 	route, name, err := rt.match(r)
 	if err != nil {

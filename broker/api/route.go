@@ -13,14 +13,12 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
-
-	"github.com/sidepost/sidepost/auth"
 )
 
 // A router serves REST by calling the gRPC handlers, as the google.api.http
 // annotations of their methods say.
 type router struct {
-	access auth.Access
+	opts   Options
 	routes []route
 }
 

@@ -32,7 +32,7 @@ func (s *schemas) revision(name string) (schema.Kept, error) {
 	if err := checkName(resource.Schema, name); err != nil {
 		return schema.Kept{}, err
 	}
-	return s.Broker.SchemaRevision(name, id)
+	return s.Schemas.SchemaRevision(name, id)
 }
 
 // viewed leaves out the definition unless the view asks for it.
@@ -52,7 +52,7 @@ func (s *schemas) CreateSchema(_ context.Context, req *pubsubpb.CreateSchemaRequ
 	if err != nil {
 		return nil, err
 	}
-	return s.Broker.CreateSchema(created)
+	return s.Schemas.CreateSchema(created)
 }
 
 func (s *schemas) GetSchema(_ context.Context, req *pubsubpb.GetSchemaRequest) (*pubsubpb.Schema, error) {
@@ -67,7 +67,7 @@ func (s *schemas) ListSchemas(_ context.Context, req *pubsubpb.ListSchemasReques
 	if err := checkProject(req.GetParent()); err != nil {
 		return nil, err
 	}
-	found, next, err := page(req, req.GetParent()+"/", s.Broker.Schemas(), (*pubsubpb.Schema).GetName)
+	found, next, err := page(req, req.GetParent()+"/", s.Schemas.Schemas(), (*pubsubpb.Schema).GetName)
 	for i := range found {
 		found[i] = viewed(found[i], req.GetView())
 	}
@@ -78,7 +78,7 @@ func (s *schemas) ListSchemaRevisions(_ context.Context, req *pubsubpb.ListSchem
 	if err := checkName(resource.Schema, req.GetName()); err != nil {
 		return nil, err
 	}
-	history, err := s.Broker.Schema(req.GetName())
+	history, err := s.Schemas.Schema(req.GetName())
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func (s *schemas) CommitSchema(_ context.Context, req *pubsubpb.CommitSchemaRequ
 	if err != nil {
 		return nil, err
 	}
-	return s.Broker.CommitSchema(committed)
+	return s.Schemas.CommitSchema(committed)
 }
 
 func (s *schemas) RollbackSchema(_ context.Context, req *pubsubpb.RollbackSchemaRequest) (*pubsubpb.Schema, error) {
@@ -108,7 +108,7 @@ func (s *schemas) RollbackSchema(_ context.Context, req *pubsubpb.RollbackSchema
 	if err != nil {
 		return nil, err
 	}
-	return s.Broker.CommitSchema(revision.Schema)
+	return s.Schemas.CommitSchema(revision.Schema)
 }
 
 func (s *schemas) DeleteSchemaRevision(_ context.Context, req *pubsubpb.DeleteSchemaRevisionRequest) (*pubsubpb.Schema, error) {
@@ -119,14 +119,14 @@ func (s *schemas) DeleteSchemaRevision(_ context.Context, req *pubsubpb.DeleteSc
 	if id == "" {
 		return nil, invalid("name must end in @ and the ID of the revision to delete")
 	}
-	return s.Broker.DeleteSchemaRevision(name, id)
+	return s.Schemas.DeleteSchemaRevision(name, id)
 }
 
 func (s *schemas) DeleteSchema(_ context.Context, req *pubsubpb.DeleteSchemaRequest) (*emptypb.Empty, error) {
 	if err := checkName(resource.Schema, req.GetName()); err != nil {
 		return nil, err
 	}
-	return &emptypb.Empty{}, s.Broker.DeleteSchema(req.GetName())
+	return &emptypb.Empty{}, s.Schemas.DeleteSchema(req.GetName())
 }
 
 func (s *schemas) ValidateSchema(_ context.Context, req *pubsubpb.ValidateSchemaRequest) (*pubsubpb.ValidateSchemaResponse, error) {

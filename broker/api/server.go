@@ -23,7 +23,7 @@ type Server struct {
 
 // NewServer returns a server that logs faults of connections at the debug level.
 func NewServer(opts Options, log *slog.Logger) *Server {
-	rest := &router{access: opts.Access}
+	rest := &router{opts: opts}
 	register(rest, opts)
 	return &Server{
 		grpc: NewGRPCServer(opts),

@@ -1,18 +1,19 @@
 package api
 
 import (
+	"cmp"
 	"context"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
 func (s *subscriber) CreateSnapshot(_ context.Context, req *pubsubpb.CreateSnapshotRequest) (*pubsubpb.Snapshot, error) {
-	sub, err := s.subscription(req.GetSubscription())
-	if err != nil {
+	if err := checkName(resource.Subscription, req.GetSubscription()); err != nil {
 		return nil, err
 	}
 	if len(req.GetTags()) > 0 {
@@ -25,27 +26,27 @@ func (s *subscriber) CreateSnapshot(_ context.Context, req *pubsubpb.CreateSnaps
 	if err := rules.CheckSnapshot(snapshot); err != nil {
 		return nil, asInvalid(err)
 	}
-	return s.Broker.CreateSnapshot(snapshot, sub)
+	return s.Snapshots.CreateSnapshot(snapshot, req.GetSubscription())
 }
 
 func (s *subscriber) GetSnapshot(_ context.Context, req *pubsubpb.GetSnapshotRequest) (*pubsubpb.Snapshot, error) {
 	if err := checkName(resource.Snapshot, req.GetSnapshot()); err != nil {
 		return nil, err
 	}
-	return s.Broker.Snapshot(req.GetSnapshot())
+	return s.Snapshots.Snapshot(req.GetSnapshot())
 }
 
 func (s *subscriber) ListSnapshots(_ context.Context, req *pubsubpb.ListSnapshotsRequest) (*pubsubpb.ListSnapshotsResponse, error) {
-	snapshots, next, err := pageOfProject(req, s.Broker.Snapshots(), (*pubsubpb.Snapshot).GetName)
+	snapshots, next, err := pageOfProject(req, s.Snapshots.Snapshots(), (*pubsubpb.Snapshot).GetName)
 	return &pubsubpb.ListSnapshotsResponse{Snapshots: snapshots, NextPageToken: next}, err
 }
 
 func (p *publisher) ListTopicSnapshots(_ context.Context, req *pubsubpb.ListTopicSnapshotsRequest) (*pubsubpb.ListTopicSnapshotsResponse, error) {
-	if _, err := p.topic(req.GetTopic()); err != nil {
+	if _, err := p.Publisher.topic(req.GetTopic()); err != nil {
 		return nil, err
 	}
 	var names []string
-	for _, snapshot := range p.Broker.Snapshots() {
+	for _, snapshot := range p.Snapshots.Snapshots() {
 		if snapshot.GetTopic() == req.GetTopic() {
 			names = append(names, snapshot.GetName())
 		}
@@ -62,27 +63,29 @@ func (s *subscriber) UpdateSnapshot(_ context.Context, req *pubsubpb.UpdateSnaps
 	if err := rules.CheckSnapshot(snapshot); err != nil {
 		return nil, asInvalid(err)
 	}
-	return s.Broker.LabelSnapshot(snapshot.GetName(), snapshot.GetLabels())
+	return s.Snapshots.LabelSnapshot(snapshot.GetName(), snapshot.GetLabels())
 }
 
 func (s *subscriber) DeleteSnapshot(_ context.Context, req *pubsubpb.DeleteSnapshotRequest) (*emptypb.Empty, error) {
 	if err := checkName(resource.Snapshot, req.GetSnapshot()); err != nil {
 		return nil, err
 	}
-	return &emptypb.Empty{}, s.Broker.DeleteSnapshot(req.GetSnapshot())
+	return &emptypb.Empty{}, s.Snapshots.DeleteSnapshot(req.GetSnapshot())
 }
 
 func (s *subscriber) Seek(_ context.Context, req *pubsubpb.SeekRequest) (*pubsubpb.SeekResponse, error) {
-	sub, err := s.subscription(req.GetSubscription())
+	name := req.GetSubscription()
+	err := checkName(resource.Subscription, name)
 	switch {
 	case err != nil:
 	case req.GetTime().IsValid():
-		err = sub.SeekToTime(req.GetTime().AsTime())
+		err = s.Seeker.SeekToTime(name, req.GetTime().AsTime())
 	case req.GetSnapshot() == "":
 		err = invalid("give a time or a snapshot to seek to")
 	default:
-		if err = checkName(resource.Snapshot, req.GetSnapshot()); err == nil {
-			err = sub.SeekToSnapshot(req.GetSnapshot())
+		err = cmp.Or(require(s.Source, capability.Snapshots, "Seek to a snapshot"), checkName(resource.Snapshot, req.GetSnapshot()))
+		if err == nil {
+			err = s.Snapshots.SeekToSnapshot(name, req.GetSnapshot())
 		}
 	}
 	return &pubsubpb.SeekResponse{}, err

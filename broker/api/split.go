@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/sidepost/sidepost/internal/backoff"
 )
 
 // http2Start begins the HTTP/2 preface, and no request of HTTP/1.
@@ -34,20 +36,27 @@ func split(l net.Listener) (http2, http1 net.Listener) {
 	h2, h1 := &branch{l, make(chan net.Conn), ctx}, &branch{l, make(chan net.Conn), ctx}
 	go func() {
 		for {
-			conn, err := l.Accept()
-			var passing interface{ Temporary() bool }
-			switch {
-			case err == nil:
-				go handOver(ctx, conn, h2, h1) // a silent client must not hold up the next
-			case errors.As(err, &passing) && passing.Temporary(): // out of file descriptors, say
-				time.Sleep(50 * time.Millisecond)
-			default:
+			var conn net.Conn
+			err := acceptBackoff.Retry(ctx, isTemporary, func() (err error) {
+				conn, err = l.Accept()
+				return err
+			})
+			if err != nil {
 				fail(err)
 				return
 			}
+			go handOver(ctx, conn, h2, h1) // a silent client must not hold up the next
 		}
 	}()
 	return h2, h1
+}
+
+var acceptBackoff = backoff.Policy{Min: 5 * time.Millisecond, Max: 100 * time.Millisecond}
+
+// isTemporary recognizes an Accept that failed for want of file descriptors, say.
+func isTemporary(err error) bool {
+	var temporary interface{ Temporary() bool }
+	return errors.As(err, &temporary) && temporary.Temporary()
 }
 
 func handOver(ctx context.Context, conn net.Conn, http2, http1 *branch) {

@@ -18,8 +18,8 @@ import (
 // A session is one StreamingPull call.
 type session struct {
 	call       pubsubpb.Subscriber_StreamingPullServer
-	sub        *broker.Subscription
-	stream     *broker.Stream
+	sub        Queue
+	stream     Stream
 	keepalives bool
 
 	sending sync.Mutex
@@ -31,7 +31,7 @@ func (s *subscriber) StreamingPull(call pubsubpb.Subscriber_StreamingPullServer)
 	if err != nil {
 		return ignoreEOF(err)
 	}
-	sub, err := s.subscription(first.GetSubscription())
+	sub, err := s.queue(first.GetSubscription())
 	if err != nil {
 		return err
 	}

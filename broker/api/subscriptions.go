@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
@@ -22,11 +21,11 @@ type subscriber struct {
 	Options
 }
 
-func (o *Options) subscription(name string) (*broker.Subscription, error) {
+func (o *Options) subscription(name string) (Subscription, error) {
 	if err := checkName(resource.Subscription, name); err != nil {
 		return nil, err
 	}
-	return o.Broker.Subscription(name)
+	return o.Subscriptions.Subscription(name)
 }
 
 // generatedName names a resource that was created without a name, in the project of its parent.
@@ -53,14 +52,14 @@ func (s *subscriber) CreateSubscription(ctx context.Context, settings *pubsubpb.
 	if err := s.Rules.NormalizeSubscription(settings); err != nil {
 		return nil, asInvalid(err)
 	}
-	topic, err := s.Broker.Topic(settings.GetTopic())
+	topic, err := s.Publisher.topic(settings.GetTopic())
 	if err != nil {
 		return nil, err
 	}
 	if err := s.checkDestination(ctx, settings, topic); err != nil {
 		return nil, err
 	}
-	return s.describe(s.Broker.CreateSubscription(settings, broker.FromAPI))
+	return s.describe(s.Subscriptions.CreateSubscription(settings))
 }
 
 func (s *subscriber) GetSubscription(_ context.Context, req *pubsubpb.GetSubscriptionRequest) (*pubsubpb.Subscription, error) {
@@ -68,7 +67,7 @@ func (s *subscriber) GetSubscription(_ context.Context, req *pubsubpb.GetSubscri
 }
 
 // describe adds the output-only fields to a subscription's settings. It passes on an error.
-func (s *subscriber) describe(sub *broker.Subscription, err error) (*pubsubpb.Subscription, error) {
+func (s *subscriber) describe(sub Subscription, err error) (*pubsubpb.Subscription, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +91,7 @@ func (s *subscriber) describe(sub *broker.Subscription, err error) (*pubsubpb.Su
 }
 
 func (s *subscriber) ListSubscriptions(_ context.Context, req *pubsubpb.ListSubscriptionsRequest) (*pubsubpb.ListSubscriptionsResponse, error) {
-	subs, next, err := pageOfProject(req, s.Broker.Subscriptions(), func(sub *broker.Subscription) string { return sub.Settings().GetName() })
+	subs, next, err := pageOfProject(req, s.Subscriptions.Subscriptions(), func(sub Subscription) string { return sub.Settings().GetName() })
 	response := &pubsubpb.ListSubscriptionsResponse{NextPageToken: next}
 	for _, sub := range subs {
 		described, _ := s.describe(sub, nil)
@@ -121,7 +120,7 @@ var errChangedMeanwhile = errors.New("the subscription changed during the update
 
 // update edits a subscription. Checking a destination can take seconds, so it
 // happens outside the broker's lock, and again if another update came between.
-func (s *subscriber) update(ctx context.Context, name string, edit func(*pubsubpb.Subscription) error) (*broker.Subscription, error) {
+func (s *subscriber) update(ctx context.Context, name string, edit func(*pubsubpb.Subscription) error) (Subscription, error) {
 	for {
 		sub, err := s.subscription(name)
 		if err != nil {
@@ -140,7 +139,7 @@ func (s *subscriber) update(ctx context.Context, name string, edit func(*pubsubp
 				return nil, err
 			}
 		}
-		sub, err = s.Broker.UpdateSubscription(name, broker.FromAPI, func(current *pubsubpb.Subscription) error {
+		sub, err = s.Subscriptions.UpdateSubscription(name, func(current *pubsubpb.Subscription) error {
 			if !proto.Equal(current, before) {
 				return errChangedMeanwhile
 			}
@@ -158,13 +157,12 @@ func (s *subscriber) DeleteSubscription(_ context.Context, req *pubsubpb.DeleteS
 	if err := checkName(resource.Subscription, req.GetSubscription()); err != nil {
 		return nil, err
 	}
-	return &emptypb.Empty{}, s.Broker.DeleteSubscription(req.GetSubscription())
+	return &emptypb.Empty{}, s.Subscriptions.DeleteSubscription(req.GetSubscription())
 }
 
 func (p *publisher) DetachSubscription(_ context.Context, req *pubsubpb.DetachSubscriptionRequest) (*pubsubpb.DetachSubscriptionResponse, error) {
-	sub, err := p.subscription(req.GetSubscription())
-	if err != nil {
+	if err := checkName(resource.Subscription, req.GetSubscription()); err != nil {
 		return nil, err
 	}
-	return &pubsubpb.DetachSubscriptionResponse{}, sub.Detach()
+	return &pubsubpb.DetachSubscriptionResponse{}, p.Subscriptions.DetachSubscription(req.GetSubscription())
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/terminal"
 	"github.com/sidepost/sidepost/rules"
-	"github.com/sidepost/sidepost/sidecar"
+	"github.com/sidepost/sidepost/sidecar/destination"
 )
 
 type checkCommand struct {
@@ -41,7 +41,7 @@ func (c checkCommand) Validate() error {
 // A preview shows what one subscription makes of a message.
 type preview struct {
 	subscription config.Subscription
-	*sidecar.Preview
+	*destination.Preview
 }
 
 func (c checkCommand) Run(ctx context.Context) error {
@@ -70,7 +70,7 @@ func openPreviews(ctx context.Context, cfg *config.Config) ([]preview, error) {
 		if !rules.HasDestination(sub.Subscription) {
 			continue
 		}
-		opened, err := sidecar.OpenPreview(ctx, cfg, sub)
+		opened, err := destination.OpenPreview(ctx, cfg, sub)
 		if err != nil {
 			faults = append(faults, fmt.Errorf("%s: %w", sub.Name, err))
 			continue

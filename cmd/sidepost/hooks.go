@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/sidepost/sidepost/internal/backoff"
 )
 
-const probeInterval = 50 * time.Millisecond
+var probeBackoff = backoff.Policy{Min: 10 * time.Millisecond, Max: 50 * time.Millisecond}
 
 type waitCommand struct {
 	Timeout time.Duration `default:"5m" help:"How long to wait (${default})."`
@@ -41,16 +43,14 @@ func (c waitCommand) Run(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	for {
-		if _, err = health.call(ctx, http.MethodGet, "/startup"); err == nil {
-			return nil
-		}
-		select {
-		case <-time.After(probeInterval):
-		case <-ctx.Done():
-			return fmt.Errorf("sidepost did not start within %v: %w", c.Timeout, err)
-		}
+	err = probeBackoff.Retry(ctx, backoff.Always, func() error {
+		_, err := health.call(ctx, http.MethodGet, "/startup")
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("sidepost did not start within %v: %w", c.Timeout, err)
 	}
+	return nil
 }
 
 type drainCommand struct{}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/terminal"
-	"github.com/sidepost/sidepost/sidecar"
+	"github.com/sidepost/sidepost/sidecar/backend"
 )
 
 const description = `Sidepost gives any application Google Pub/Sub's push and export subscriptions. It is set with SIDEPOST_ variables; "sidepost check" prints them.
@@ -68,5 +68,5 @@ func execute(args []string) error {
 }
 
 func loadSettings() (*config.Config, error) {
-	return config.Load(os.Environ(), sidecar.CredentialsProject)
+	return config.Load(os.Environ(), backend.CredentialsProject)
 }

@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/grpc/experimental"
 
-	"github.com/sidepost/sidepost/internal/logging"
 	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/sidecar"
 )
@@ -59,13 +58,7 @@ func (runCommand) Run(ctx context.Context) error {
 
 // serve runs the sidecar until stop closes or it is asked to quit, then drains it.
 func serve(ctx context.Context, stop <-chan struct{}) error {
-	cfg, err := loadSettings()
-	if err != nil {
-		return err
-	}
-	log, writeCounts := logging.CountRepeats(logging.New(os.Stderr, cfg.LogLevel, cfg.LogFormat), cfg.LogMessageIDs)
-	defer writeCounts()
-	running, err := sidecar.Start(ctx, cfg, log)
+	running, err := sidecar.Start(ctx, sidecar.Options{Environ: os.Environ()})
 	if err != nil {
 		return err
 	}

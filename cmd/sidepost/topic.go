@@ -18,7 +18,7 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
-	"github.com/sidepost/sidepost/sidecar"
+	"github.com/sidepost/sidepost/sidecar/backend"
 	"github.com/sidepost/sidepost/sources/pubsub"
 )
 
@@ -41,7 +41,7 @@ func dialTopic(ctx context.Context, cfg *config.Config, idOrName string) (*remot
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Source.Kind == capability.PubSub {
+	if !cfg.Source.Has(capability.Publish) {
 		return dialUpstream(ctx, cfg, name)
 	}
 	return dialSidecar(cfg, name)
@@ -65,7 +65,7 @@ func topicName(project, idOrName string) (string, error) {
 }
 
 func dialUpstream(ctx context.Context, cfg *config.Config, name string) (*remoteTopic, error) {
-	conn, err := sidecar.DialPubSub(ctx, cfg)
+	conn, err := backend.DialPubSub(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}

@@ -2,11 +2,13 @@ package schema
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"sync"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/message"
 )
@@ -90,4 +92,14 @@ func (h History) Mark(m *message.Message, encoding pubsubpb.Encoding) error {
 		misfit = cmp.Or(misfit, err)
 	}
 	return misfit
+}
+
+// WithRevisionID gives a declared schema an ID made from its definition, unless it has one.
+func WithRevisionID(s *pubsubpb.Schema) *pubsubpb.Schema {
+	if s.GetRevisionId() == "" {
+		compiled, _ := proto.MarshalOptions{Deterministic: true}.Marshal(s.GetCompiledProtoSchema()) // Load has compiled it
+		s = proto.CloneOf(s)
+		s.RevisionId = fmt.Sprintf("%.4x", sha256.Sum256(append(compiled, s.GetDefinition()...)))
+	}
+	return s
 }

@@ -120,3 +120,6 @@ func (s *Source) Forward(_ context.Context, topic string, letters []message.Mess
 
 // plain drops the gRPC code from one of the broker's errors.
 func plain(err error) error { return errors.New(status.Convert(err).Message()) }
+
+// Close has nothing to give up: a consumer holds only what it has leased.
+func (s *Source) Close() error { return nil }

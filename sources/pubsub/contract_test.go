@@ -21,7 +21,7 @@ func TestContract(t *testing.T) { sourcetest.Suite{Open: overGRPC, FakeTime: tru
 
 func overGRPC(t *testing.T, ordered bool) sourcetest.Fixture {
 	return sourcetest.OnBroker(t, ordered, func(b *broker.Broker, s *broker.Subscription) proxy.Source {
-		listener, server := bufconn.Listen(1<<20), api.NewGRPCServer(api.Options{Broker: b})
+		listener, server := bufconn.Listen(1<<20), api.NewGRPCServer(api.Options{Backend: api.Embedded(b)})
 		go func() { _ = server.Serve(listener) }()
 		t.Cleanup(server.Stop)
 		conn, err := grpc.NewClient("passthrough:///broker", grpc.WithTransportCredentials(insecure.NewCredentials()),

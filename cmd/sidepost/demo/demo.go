@@ -13,10 +13,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/logging"
 	"github.com/sidepost/sidepost/sidecar"
 )
@@ -54,9 +51,7 @@ type destination interface {
 
 // A run is the started product and what was published to it.
 type run struct {
-	config  *config.Config
 	sidecar *sidecar.Sidecar
-	conn    *grpc.ClientConn
 	ids     []string // of orders, in order
 }
 
@@ -90,18 +85,14 @@ func inTemporaryFolder(work func(dir string) error) error {
 // withSidecar runs the product for as long as work takes.
 func withSidecar(ctx context.Context, dir string, logs io.Writer, declarations []declaration, work func(*run) error) (err error) {
 	var r run
-	if r.config, err = settings(dir, declarations); err != nil {
-		return err
-	}
-	if r.sidecar, err = sidecar.Start(ctx, r.config, logging.New(logs, slog.LevelError, logging.Text)); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, r.sidecar.Stop()) }()
-	r.conn, err = grpc.NewClient("passthrough:///"+r.sidecar.APIAddress(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	environ, err := settings(dir, declarations)
 	if err != nil {
 		return err
 	}
-	defer r.conn.Close()
+	if r.sidecar, err = sidecar.Start(ctx, sidecar.Options{Environ: environ, Log: logging.New(logs, slog.LevelError, logging.Text)}); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.sidecar.Stop()) }()
 	return work(&r)
 }
 
@@ -109,7 +100,7 @@ func (r *run) tell(ctx context.Context, out io.Writer, destinations ...destinati
 	fmt.Fprintf(out, "Sidepost is serving the Pub/Sub API at %s, with its data in a temporary folder.\n", r.sidecar.APIAddress())
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if r.ids, err = publish(waiting, r.conn, orders); err != nil {
+	if r.ids, err = r.publish(waiting, orders); err != nil {
 		return fmt.Errorf("publish the orders: %w", err)
 	}
 	fmt.Fprintf(out, "\nPublished %d orders to %s:\n", len(orders), topic)
@@ -127,8 +118,8 @@ func (r *run) tell(ctx context.Context, out io.Writer, destinations ...destinati
 	return nil
 }
 
-// settings go through the same loader as a user's, but ignore the environment.
-func settings(dir string, declarations []declaration) (*config.Config, error) {
+// settings writes the settings file, and returns the variables.
+func settings(dir string, declarations []declaration) ([]string, error) {
 	path := filepath.Join(dir, "sidepost.yaml")
 	file := "subscriptions:\n"
 	variables := []string{
@@ -143,17 +134,13 @@ func settings(dir string, declarations []declaration) (*config.Config, error) {
 		file += "  - " + d.subscription() + "\n"
 		variables = append(variables, d.variables()...)
 	}
-	if err := os.WriteFile(path, []byte(file), 0o600); err != nil {
-		return nil, err
-	}
-	return config.Load(variables, nil)
+	return variables, os.WriteFile(path, []byte(file), 0o600)
 }
 
-func publish(ctx context.Context, conn *grpc.ClientConn, orders []string) (ids []string, err error) {
-	request := &pubsubpb.PublishRequest{Topic: topic}
+func (r *run) publish(ctx context.Context, orders []string) (ids []string, err error) {
+	var messages []*pubsubpb.PubsubMessage
 	for _, order := range orders {
-		request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: []byte(order)})
+		messages = append(messages, &pubsubpb.PubsubMessage{Data: []byte(order)})
 	}
-	response, err := pubsubpb.NewPublisherClient(conn).Publish(ctx, request)
-	return response.GetMessageIds(), err
+	return r.sidecar.Publish(ctx, topic, messages...)
 }

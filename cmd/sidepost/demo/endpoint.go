@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -74,11 +73,7 @@ func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (e *endpoint) show(ctx context.Context, out io.Writer, r *run) error {
-	health, err := netip.ParseAddrPort(r.sidecar.HealthAddress())
-	if err != nil {
-		return err
-	}
-	issuer := r.config.Issuer(int(health.Port()))
+	issuer := r.sidecar.IssuerURL()
 	provider, err := oidc.NewProvider(ctx, issuer)
 	if err != nil {
 		return fmt.Errorf("discover the token issuer: %w", err)

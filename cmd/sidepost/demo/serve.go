@@ -53,7 +53,7 @@ func (r *run) trade(ctx context.Context) error {
 			batch[i] = sampleOrder(id)
 			id++
 		}
-		_, err := publish(ctx, r.conn, batch)
+		_, err := r.publish(ctx, batch)
 		select {
 		case <-ctx.Done():
 			return nil

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/sidepost/sidepost/rules/deadletter"
 )
@@ -38,8 +40,13 @@ func (table) subscription() string {
 func (t table) variables() []string { return []string{"SIDEPOST_BIGQUERY_DIR=" + t.dir} }
 
 func (t table) show(ctx context.Context, out io.Writer, r *run) error {
+	conn, err := grpc.NewClient("passthrough:///"+r.sidecar.APIAddress(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
 	// The dead letter takes five attempts, so it comes long after the rows.
-	pulled, err := pubsubpb.NewSubscriberClient(r.conn).Pull(ctx, &pubsubpb.PullRequest{Subscription: deadLetters, MaxMessages: 10})
+	pulled, err := pubsubpb.NewSubscriberClient(conn).Pull(ctx, &pubsubpb.PullRequest{Subscription: deadLetters, MaxMessages: 10})
 	if err != nil {
 		return fmt.Errorf("wait for the dead letter: %w", err)
 	}

@@ -1,4 +1,4 @@
-package sidecar
+package destination
 
 import (
 	"context"
@@ -6,18 +6,21 @@ import (
 	"fmt"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/rules/filter"
 	"github.com/sidepost/sidepost/rules/schema"
 	"github.com/sidepost/sidepost/rules/transform"
+	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 // A Preview shows what messages would become on the way to one subscription's
 // destination. It delivers nothing, and reads only a table's schema.
 type Preview struct {
-	dest     *destination
+	dest     *Destination
 	history  schema.History // nil unless the settings give the topic a schema
 	encoding pubsubpb.Encoding
 
@@ -27,14 +30,14 @@ type Preview struct {
 
 // OpenPreview fails if the destination's settings, or a local table, cannot be used.
 func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscription) (*Preview, error) {
-	signer, _, err := newSigner(cfg, 0)
+	signer, _, err := NewSigner(cfg, 0)
 	if err != nil {
 		return nil, err
 	}
-	topic := declaredTopic(cfg, sub.GetTopic())
+	topic := cfg.Topic(sub.GetTopic())
 	p := &Preview{encoding: topic.GetSchemaSettings().GetEncoding()}
-	if declared := declaredSchema(cfg, topic); declared != nil {
-		p.history = schema.History{schema.Keep(withRevisionID(declared))}
+	if declared := cfg.SchemaOf(topic); declared != nil {
+		p.history = schema.History{schema.Keep(schema.WithRevisionID(declared))}
 	}
 	var topicErr, filterErr error
 	p.onTopic, topicErr = transform.Compile(topic.GetMessageTransforms())
@@ -43,12 +46,12 @@ func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscriptio
 	if err := errors.Join(topicErr, filterErr, err); err != nil {
 		return nil, err
 	}
-	d := &destinations{cfg: cfg, signer: signer}
-	if p.dest, err = d.open(sub, fixedSchemas(topic, p.history)); err != nil {
+	opener := Opener{cfg, signer}
+	if p.dest, err = opener.Open(sub, fixedSchemas(topic, p.history)); err != nil {
 		return nil, err
 	}
 	if cfg.BigQueryDir != "" && sub.GetBigqueryConfig() != nil {
-		if err := p.dest.verify(ctx); err != nil {
+		if err := p.dest.Verify(ctx); err != nil {
 			return nil, errors.Join(err, p.Close())
 		}
 	}
@@ -75,4 +78,17 @@ func (p *Preview) Show(ctx context.Context, m message.Message) (string, error) {
 }
 
 // Close closes any connection that Show opened.
-func (p *Preview) Close() error { return p.dest.close() }
+func (p *Preview) Close() error { return p.dest.Close() }
+
+// fixedSchemas returns the schemas of a topic whose revisions are all in history.
+func fixedSchemas(topic *pubsubpb.Topic, history schema.History) topicschema.Topic {
+	return topicschema.New(topicschema.Options{
+		Settings: topic.GetSchemaSettings,
+		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
+			if kept, ok := history.Find(revisionID); ok {
+				return kept.Schema, nil
+			}
+			return nil, status.Errorf(codes.NotFound, "the settings do not give schema %s", name)
+		},
+	})
+}

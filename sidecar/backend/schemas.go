@@ -1,48 +1,21 @@
-package sidecar
+package backend
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/rules/schema"
-	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/jetstream"
 )
-
-// withRevisionID gives a declared schema an ID made from its definition, unless it has one.
-func withRevisionID(s *pubsubpb.Schema) *pubsubpb.Schema {
-	if s.GetRevisionId() == "" {
-		compiled, _ := proto.MarshalOptions{Deterministic: true}.Marshal(s.GetCompiledProtoSchema()) // Load has compiled it
-		s = proto.CloneOf(s)
-		s.RevisionId = fmt.Sprintf("%.4x", sha256.Sum256(append(compiled, s.GetDefinition()...)))
-	}
-	return s
-}
-
-// fixedSchemas returns the schemas of a topic whose revisions are all in history.
-func fixedSchemas(topic *pubsubpb.Topic, history schema.History) topicschema.Topic {
-	return topicschema.New(topicschema.Options{
-		Settings: topic.GetSchemaSettings,
-		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
-			if kept, ok := history.Find(revisionID); ok {
-				return kept.Schema, nil
-			}
-			return nil, status.Errorf(codes.NotFound, "the settings do not give schema %s", name)
-		},
-	})
-}
 
 // shareSchema adds a declared schema to the revisions that the replicas share,
 // and returns them all with that one first.
 func shareSchema(ctx context.Context, b *jetstream.Broker, declared *pubsubpb.Schema) (history schema.History, err error) {
-	declared = withRevisionID(declared)
+	declared = schema.WithRevisionID(declared)
 	err = b.Revise(ctx, declared.GetName(), func(record []byte) ([]byte, error) {
 		if history, err = readHistory(record); err != nil {
 			return nil, err

@@ -1,0 +1,119 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	gauth "cloud.google.com/go/auth"
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/broker/api"
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/capability"
+	"github.com/sidepost/sidepost/sinks/topicschema"
+	"github.com/sidepost/sidepost/sources/pubsub"
+)
+
+// pubsubBackend is Google Pub/Sub, or an emulator.
+type pubsubBackend struct {
+	declaredOnly
+	conn pubsub.Conn
+}
+
+// DialPubSub connects to the Pub/Sub that cfg names.
+func DialPubSub(ctx context.Context, cfg *config.Config) (pubsub.Conn, error) {
+	var creds *gauth.Credentials
+	if cfg.PubSubEmulatorHost == "" {
+		var err error
+		if creds, err = auth.GoogleCredentials(""); err != nil {
+			return nil, err
+		}
+	}
+	return pubsub.Dial(ctx, cfg.PubSubEmulatorHost, creds)
+}
+
+// CredentialsProject returns the project of the default Google credentials.
+func CredentialsProject() (string, error) {
+	creds, err := auth.GoogleCredentials("")
+	if err != nil {
+		return "", err
+	}
+	return creds.ProjectID(context.Background())
+}
+
+func openPubSub(ctx context.Context, cfg *config.Config, _ *slog.Logger) (Backend, error) {
+	conn, err := DialPubSub(ctx, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("connect to Pub/Sub: %w", err)
+	}
+	p := &pubsubBackend{conn: conn}
+	p.declaredOnly = declaredOnly{cfg, p.describe}
+	return p, nil
+}
+
+func (p *pubsubBackend) API() api.Backend { return api.Backend{Source: capability.PubSub} }
+func (p *pubsubBackend) Close() error     { return p.conn.Close() }
+
+// Subscription takes any name on trust, since only pulling shows whether the upstream has it.
+func (p *pubsubBackend) Subscription(name string) (Subscription, error) {
+	sub, _ := p.cfg.Subscription(name)
+	return p.describe(sub), nil
+}
+
+func (p *pubsubBackend) describe(sub config.Subscription) Subscription {
+	return Subscription{
+		Subscription: sub, Queue: pubsubQueue{p.conn, sub},
+		CurrentTopic: sub.GetTopic(), Schemas: p.Schemas(p.cfg.Topic(sub.GetTopic())),
+	}
+}
+
+func (p *pubsubBackend) Schemas(topic *pubsubpb.Topic) topicschema.Topic {
+	client := pubsubpb.NewSchemaServiceClient(p.conn)
+	return topicschema.New(topicschema.Options{
+		Settings: topic.GetSchemaSettings,
+		Local:    p.cfg.SchemaOf(topic),
+		Fetch: func(ctx context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
+			if revisionID != "" {
+				name += "@" + revisionID
+			}
+			return client.GetSchema(ctx, &pubsubpb.GetSchemaRequest{Name: name, View: pubsubpb.SchemaView_FULL})
+		},
+	})
+}
+
+// Publish uses the process's credentials, so only for a topic that the settings name.
+func (p *pubsubBackend) Publish(ctx context.Context, topic string, messages []message.Message) ([]string, error) {
+	if !slices.Contains(p.Topics(), topic) {
+		return nil, errors.New("the settings do not name that topic; set SIDEPOST_TOPIC to publish from here")
+	}
+	request := &pubsubpb.PublishRequest{Topic: topic}
+	for _, m := range messages {
+		request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: m.Data, Attributes: m.Attributes.Map(), OrderingKey: m.OrderingKey})
+	}
+	response, err := pubsubpb.NewPublisherClient(p.conn).Publish(ctx, request)
+	return response.GetMessageIds(), err
+}
+
+type pubsubQueue struct {
+	conn pubsub.Conn
+	sub  config.Subscription
+}
+
+func (pubsubQueue) Stats(context.Context) *broker.Stats    { return nil }
+func (pubsubQueue) Peek(func(*message.Message) bool) error { return errors.ErrUnsupported }
+
+func (q pubsubQueue) Open(proxy.Shape) Source {
+	return pubsub.New(q.conn, pubsub.Options{
+		Subscription: q.sub.GetName(),
+		Ordered:      q.sub.GetEnableMessageOrdering(),
+		MinExtension: q.sub.Delivery.MinDurationPerAckExtension,
+		MaxExtension: q.sub.Delivery.MaxDurationPerAckExtension,
+	})
+}
