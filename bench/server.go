@@ -52,7 +52,7 @@ func (b *backlog) settleCall(call grpc.ServerStream, idsField protowire.Number) 
 		case idsField:
 			ids = append(ids, fields.Bytes)
 		case modackSecondsField:
-			extends = fields.Varint > 0
+			extends = fields.Bits > 0
 		}
 	}
 	if err := fields.Err(); err != nil {

@@ -32,7 +32,7 @@ func readFields(value []byte) (fields, error) {
 	f := wire.Read(value)
 	for f.Next() {
 		if int(f.Number) < len(all) {
-			all[f.Number].bytes, all[f.Number].number = f.Bytes, f.Varint
+			all[f.Number].bytes, all[f.Number].number = f.Bytes, f.Bits
 		}
 	}
 	return all, f.Err()

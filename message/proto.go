@@ -113,9 +113,9 @@ func decodeTime(b []byte) (time.Time, error) {
 	for f.Next() {
 		switch f.Number {
 		case 1:
-			seconds = int64(f.Varint)
+			seconds = int64(f.Bits)
 		case 2:
-			nanos = int64(int32(f.Varint))
+			nanos = int64(int32(f.Bits))
 		}
 	}
 	return time.Unix(seconds, nanos).UTC(), f.Err()

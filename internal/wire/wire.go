@@ -9,14 +9,55 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
+// A Field is one occurrence of a field.
+type Field struct {
+	Number protowire.Number
+	Type   protowire.Type
+	Bytes  []byte // of a length-delimited field or a group
+	Bits   uint64 // of a varint or a fixed-width field
+}
+
+// Consume reads the field at the start of b, and returns what follows it.
+func (f *Field) Consume(b []byte) (rest []byte, err error) {
+	var n int
+	f.Number, f.Type, n = protowire.ConsumeTag(b)
+	if n < 0 {
+		return nil, protowire.ParseError(n)
+	}
+	return f.ConsumeValue(b[n:])
+}
+
+// ConsumeValue reads a value of f's type that has no tag, as in a packed list.
+func (f *Field) ConsumeValue(b []byte) (rest []byte, err error) {
+	var n int
+	f.Bytes, f.Bits = nil, 0
+	switch f.Type {
+	case protowire.BytesType:
+		f.Bytes, n = protowire.ConsumeBytes(b)
+	case protowire.VarintType:
+		f.Bits, n = protowire.ConsumeVarint(b)
+	case protowire.Fixed64Type:
+		f.Bits, n = protowire.ConsumeFixed64(b)
+	case protowire.Fixed32Type:
+		var bits uint32
+		bits, n = protowire.ConsumeFixed32(b)
+		f.Bits = uint64(bits)
+	case protowire.StartGroupType:
+		f.Bytes, n = protowire.ConsumeGroup(f.Number, b)
+	default: // for its error
+		n = protowire.ConsumeFieldValue(f.Number, f.Type, b)
+	}
+	if n < 0 {
+		return nil, protowire.ParseError(n)
+	}
+	return b[n:], nil
+}
+
 // Fields iterates over the fields of one encoded message.
 //
 //	for f := wire.Read(b); f.Next(); { switch f.Number { ... } }
 type Fields struct {
-	Number protowire.Number
-	Bytes  []byte // set for a length-delimited field
-	Varint uint64 // set for a varint field
-
+	Field
 	rest []byte
 	err  error
 }
@@ -29,28 +70,12 @@ func (f *Fields) Next() bool {
 	if len(f.rest) == 0 {
 		return false
 	}
-	number, kind, n := protowire.ConsumeTag(f.rest)
-	if n >= 0 {
-		f.Number, f.Bytes, f.Varint, f.rest = number, nil, 0, f.rest[n:]
-		switch kind {
-		case protowire.BytesType:
-			f.Bytes, n = protowire.ConsumeBytes(f.rest)
-		case protowire.VarintType:
-			f.Varint, n = protowire.ConsumeVarint(f.rest)
-		default:
-			n = protowire.ConsumeFieldValue(number, kind, f.rest)
-		}
-	}
-	if n < 0 {
-		f.rest, f.err = nil, protowire.ParseError(n)
-		return false
-	}
-	f.rest = f.rest[n:]
-	return true
+	f.rest, f.err = f.Consume(f.rest)
+	return f.err == nil
 }
 
 // Text is the field's Bytes as a string, without a copy.
-func (f *Fields) Text() string { return Text(f.Bytes) }
+func (f *Field) Text() string { return Text(f.Bytes) }
 
 // Text returns a string that shares b's memory, so b must not change while it is in use.
 func Text(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/sidepost/sidepost/internal/wire"
 )
 
 // maxProtoDepth is the nesting that protobuf's C++ and Java libraries allow.
@@ -77,24 +79,19 @@ func (l *layout) check(b []byte, depth int) error {
 		return fmt.Errorf("messages are nested more than %d deep", maxProtoDepth)
 	}
 	seen := make([]bool, len(l.required))
-	for len(b) > 0 {
-		number, typ, tagSize := protowire.ConsumeTag(b)
-		if tagSize < 0 || number > protowire.MaxValidNumber {
-			return errMalformed
-		}
-		size := protowire.ConsumeFieldValue(number, typ, b[tagSize:])
-		if size < 0 {
-			return errMalformed
-		}
-		if f := l.fields[number]; f != nil {
-			if err := f.check(number, typ, b[tagSize:tagSize+size], depth); err != nil {
+	value := wire.Read(b)
+	for value.Next() && value.Number <= protowire.MaxValidNumber {
+		if f := l.fields[value.Number]; f != nil {
+			if err := f.check(value.Field, depth); err != nil {
 				return fmt.Errorf("field %s: %w", f.name, err)
 			}
 			if f.required >= 0 {
 				seen[f.required] = true
 			}
 		}
-		b = b[tagSize+size:]
+	}
+	if value.Err() != nil || value.Number > protowire.MaxValidNumber {
+		return errMalformed
 	}
 	if i := slices.Index(seen, false); i >= 0 {
 		return fmt.Errorf("required field %s is missing", l.required[i].name)
@@ -102,28 +99,20 @@ func (l *layout) check(b []byte, depth int) error {
 	return nil
 }
 
-// check takes a value whose framing is sound.
-func (f *fieldLayout) check(number protowire.Number, typ protowire.Type, value []byte, depth int) error {
-	switch typ {
-	case protowire.BytesType:
-		value, _ = protowire.ConsumeBytes(value)
-	case protowire.StartGroupType:
-		value, _ = protowire.ConsumeGroup(number, value)
-	}
+func (f *fieldLayout) check(value wire.Field, depth int) (err error) {
 	switch {
-	case typ == protowire.BytesType && f.packable:
-		for len(value) > 0 {
-			size := protowire.ConsumeFieldValue(number, f.wireType, value)
-			if size < 0 {
+	case value.Type == protowire.BytesType && f.packable:
+		item := wire.Field{Type: f.wireType}
+		for packed := value.Bytes; len(packed) > 0; {
+			if packed, err = item.ConsumeValue(packed); err != nil {
 				return errMalformed
 			}
-			value = value[size:]
 		}
-	case typ != f.wireType:
-		return fmt.Errorf("wire type %d cannot hold the type %s; was the message written with another schema?", typ, f.kind)
+	case value.Type != f.wireType:
+		return fmt.Errorf("wire type %d cannot hold the type %s; was the message written with another schema?", value.Type, f.kind)
 	case f.message != nil:
-		return f.message.check(value, depth-1)
-	case f.kind == protoreflect.StringKind && !utf8.Valid(value):
+		return f.message.check(value.Bytes, depth-1)
+	case f.kind == protoreflect.StringKind && !utf8.Valid(value.Bytes):
 		return errors.New("the string is not valid UTF-8")
 	}
 	return nil

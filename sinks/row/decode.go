@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/sidepost/sidepost/internal/wire"
 )
 
 // maxExactInteger is the greatest that every JSON reader keeps exactly.
@@ -28,23 +30,23 @@ func (t *Table) AppendJSON(dst, row []byte) ([]byte, error) {
 }
 
 func (r *record) appendJSON(dst, encoded []byte) ([]byte, error) {
-	var fields []wireField
-	for len(encoded) > 0 {
-		f, rest, err := consumeField(encoded)
-		if err != nil {
-			return nil, err
+	var fields []wire.Field
+	f := wire.Read(encoded)
+	for f.Next() {
+		if int(f.Number) > len(r.columns) || r.columns[f.Number-1].tag != protowire.EncodeTag(f.Number, f.Type) {
+			return nil, fmt.Errorf("field %s%d matches no column", r.prefix, f.Number)
 		}
-		if int(f.number) > len(r.columns) || r.columns[f.number-1].tag != protowire.EncodeTag(f.number, f.kind) {
-			return nil, fmt.Errorf("field %s%d matches no column", r.prefix, f.number)
-		}
-		fields, encoded = append(fields, f), rest
+		fields = append(fields, f.Field)
+	}
+	if f.Err() != nil {
+		return nil, f.Err()
 	}
 	slices.SortStableFunc(fields, byNumber)
 
 	dst = append(dst, '{')
 	for i, f := range fields {
-		c := r.columns[f.number-1]
-		switch first := i == 0 || fields[i-1].number != f.number; {
+		c := r.columns[f.Number-1]
+		switch first := i == 0 || fields[i-1].Number != f.Number; {
 		case first && c.repeated:
 			dst = append(appendKey(dst, c.name), '[')
 		case first:
@@ -58,20 +60,20 @@ func (r *record) appendJSON(dst, encoded []byte) ([]byte, error) {
 		if dst, err = c.appendJSON(dst, f); err != nil {
 			return nil, err
 		}
-		if c.repeated && (i+1 == len(fields) || fields[i+1].number != f.number) {
+		if c.repeated && (i+1 == len(fields) || fields[i+1].Number != f.Number) {
 			dst = append(dst, ']')
 		}
 	}
 	return append(dst, '}'), nil
 }
 
-func (c *column) appendJSON(dst []byte, f wireField) ([]byte, error) {
-	n := int64(f.bits)
+func (c *column) appendJSON(dst []byte, f wire.Field) ([]byte, error) {
+	n := int64(f.Bits)
 	switch c.kind {
 	case typeRecord, typeRange:
-		return c.fields.appendJSON(dst, f.bytes)
+		return c.fields.appendJSON(dst, f.Bytes)
 	case typeJSON:
-		return jsontext.AppendFormat(dst, f.bytes, jsontext.AllowDuplicateNames(true))
+		return jsontext.AppendFormat(dst, f.Bytes, jsontext.AllowDuplicateNames(true))
 	case typeBool:
 		return strconv.AppendBool(dst, n != 0), nil
 	case typeInt64:
@@ -80,7 +82,7 @@ func (c *column) appendJSON(dst []byte, f wireField) ([]byte, error) {
 		}
 		return strconv.AppendInt(dst, n, 10), nil
 	case typeFloat64:
-		switch x := math.Float64frombits(f.bits); {
+		switch x := math.Float64frombits(f.Bits); {
 		case math.IsNaN(x):
 			return append(dst, `"NaN"`...), nil
 		case math.IsInf(x, 1):
@@ -91,19 +93,19 @@ func (c *column) appendJSON(dst []byte, f wireField) ([]byte, error) {
 			return jsontext.AppendFloat(dst, x, 64), nil
 		}
 	case typeBytes:
-		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), f.bytes), '"'), nil
+		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), f.Bytes), '"'), nil
 	case typeDate, typeTime, typeDatetime, typeTimestamp:
 		return append(appendTemporal(append(dst, '"'), c.kind, n), '"'), nil
 	case typeNumeric, typeBigNumeric:
-		if len(f.bytes) > maxDecimalBytes {
+		if len(f.Bytes) > maxDecimalBytes {
 			return nil, errors.New("a decimal is too long")
 		}
 		_, scale := decimalDigits(c.kind)
-		bigEndian := slices.Clone(f.bytes)
+		bigEndian := slices.Clone(f.Bytes)
 		slices.Reverse(bigEndian)
 		unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(scale)), nil)
 		text := new(big.Rat).SetFrac(signedInteger(bigEndian), unit).FloatString(scale)
 		return appendQuoted(dst, strings.TrimSuffix(strings.TrimRight(text, "0"), ".")), nil
 	}
-	return jsontext.AppendQuote(dst, f.bytes)
+	return jsontext.AppendQuote(dst, f.Bytes)
 }

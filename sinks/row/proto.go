@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/rules/schema"
 )
 
@@ -93,15 +94,15 @@ func (b *planner) protoField(fd protoreflect.FieldDescriptor, c *column, inMap b
 
 // protoMessage writes the merger of parts, as a parser would read them: fields
 // come in any order, and may come more than once.
-func (e *Encoder) protoMessage(m *protoMessage, parts []wireField) error {
+func (e *Encoder) protoMessage(m *protoMessage, parts []wire.Field) error {
 	base := len(e.topic.stack)
 	for _, part := range parts {
-		for rest := part.bytes; len(rest) > 0; {
-			f, after, err := consumeField(rest)
-			if err != nil {
-				return notOfSchema(err)
-			}
-			e.topic.stack, rest = append(e.topic.stack, f), after
+		f := wire.Read(part.Bytes)
+		for f.Next() {
+			e.topic.stack = append(e.topic.stack, f.Field)
+		}
+		if f.Err() != nil {
+			return notOfSchema(f.Err())
 		}
 	}
 	// Nested messages push beyond these, which stay valid if the stack moves.
@@ -113,8 +114,8 @@ func (e *Encoder) protoMessage(m *protoMessage, parts []wireField) error {
 		f := &m.fields[i]
 		// As for a parser, a field of another number or wire type is unknown.
 		values := found[:0]
-		for ; len(found) > 0 && found[0].number <= f.number; found = found[1:] {
-			if v := &found[0]; v.number == f.number && (v.kind == f.wire || f.packed(v)) {
+		for ; len(found) > 0 && found[0].Number <= f.number; found = found[1:] {
+			if v := &found[0]; v.Number == f.number && (v.Type == f.wire || f.packed(v)) {
 				values = append(values, *v)
 			}
 		}
@@ -135,11 +136,11 @@ func (e *Encoder) popFields(base int) {
 	e.topic.stack = e.topic.stack[:base]
 }
 
-func (f *protoField) packed(v *wireField) bool {
-	return f.repeated && v.kind == protowire.BytesType && f.wire != protowire.BytesType && f.wire != protowire.StartGroupType
+func (f *protoField) packed(v *wire.Field) bool {
+	return f.repeated && v.Type == protowire.BytesType && f.wire != protowire.BytesType && f.wire != protowire.StartGroupType
 }
 
-func (e *Encoder) protoField(f *protoField, values []wireField) error {
+func (e *Encoder) protoField(f *protoField, values []wire.Field) error {
 	switch {
 	case f.column == nil:
 		e.info.Dropped += min(len(values), 1)
@@ -147,7 +148,7 @@ func (e *Encoder) protoField(f *protoField, values []wireField) error {
 	case !f.repeated && f.message != nil:
 		return e.protoRecord(f, values)
 	case !f.repeated && len(values) == 0:
-		return e.protoScalar(f, &wireField{})
+		return e.protoScalar(f, &wire.Field{})
 	case !f.repeated:
 		return e.protoScalar(f, &values[len(values)-1])
 	case f.mapKey != nil:
@@ -159,7 +160,7 @@ func (e *Encoder) protoField(f *protoField, values []wireField) error {
 		case f.message != nil:
 			err = e.protoRecord(f, values[i:i+1])
 		case f.packed(v):
-			err = e.protoPacked(f, v.bytes)
+			err = e.protoPacked(f, v.Bytes)
 		default:
 			err = e.protoScalar(f, v)
 		}
@@ -170,7 +171,7 @@ func (e *Encoder) protoField(f *protoField, values []wireField) error {
 	return nil
 }
 
-func (e *Encoder) protoRecord(f *protoField, parts []wireField) error {
+func (e *Encoder) protoRecord(f *protoField, parts []wire.Field) error {
 	start := e.open(f.column)
 	if err := e.protoMessage(f.message, parts); err != nil {
 		return err
@@ -179,8 +180,8 @@ func (e *Encoder) protoRecord(f *protoField, parts []wireField) error {
 }
 
 func (e *Encoder) protoPacked(f *protoField, packed []byte) (err error) {
-	for item := (wireField{kind: f.wire}); len(packed) > 0 && err == nil; {
-		if packed, err = item.consumeValue(packed); err != nil {
+	for item := (wire.Field{Type: f.wire}); len(packed) > 0 && err == nil; {
+		if packed, err = item.ConsumeValue(packed); err != nil {
 			return notOfSchema(err)
 		}
 		err = e.protoScalar(f, &item)
@@ -189,61 +190,65 @@ func (e *Encoder) protoPacked(f *protoField, packed []byte) (err error) {
 }
 
 // lastPerKey sorts a map's entries by key, and keeps the last of each.
-func lastPerKey(key *protoField, entries []wireField) []wireField {
-	// An entry has no use for bits, so they can say where its key is; searching
+func lastPerKey(key *protoField, entries []wire.Field) []wire.Field {
+	// An entry has no use for Bits, so it can say where its key is; searching
 	// at each comparison would be quadratic in the size of an entry.
 	for i := range entries {
 		entry := &entries[i]
-		entry.bits = uint64(len(entry.bytes))
-		for rest := entry.bytes; len(rest) > 0; {
-			f, after, _ := consumeField(rest) // writing the entry reports a fault
-			if f.number == key.number && f.kind == key.wire {
-				entry.bits = uint64(len(entry.bytes) - len(rest))
+		entry.Bits = uint64(len(entry.Bytes))
+		for rest := entry.Bytes; len(rest) > 0; {
+			var f wire.Field
+			after, _ := f.Consume(rest) // writing the entry reports a fault
+			if f.Number == key.number && f.Type == key.wire {
+				entry.Bits = uint64(len(entry.Bytes) - len(rest))
 			}
 			rest = after
 		}
 	}
-	byKey := func(a, b wireField) int {
-		x, _, _ := consumeField(a.bytes[a.bits:])
-		y, _, _ := consumeField(b.bytes[b.bits:])
-		return cmp.Or(cmp.Compare(x.bits, y.bits), bytes.Compare(x.bytes, y.bytes))
+	byKey := func(a, b wire.Field) int {
+		x, y := wire.Read(a.Bytes[a.Bits:]), wire.Read(b.Bytes[b.Bits:])
+		x.Next()
+		y.Next()
+		return cmp.Or(cmp.Compare(x.Bits, y.Bits), bytes.Compare(x.Bytes, y.Bytes))
 	}
 	slices.Reverse(entries)
 	slices.SortStableFunc(entries, byKey)
-	return slices.CompactFunc(entries, func(a, b wireField) bool { return byKey(a, b) == 0 })
+	return slices.CompactFunc(entries, func(a, b wire.Field) bool { return byKey(a, b) == 0 })
 }
 
-func (e *Encoder) protoScalar(f *protoField, w *wireField) error {
+func (e *Encoder) protoScalar(f *protoField, w *wire.Field) error {
 	var v value
 	switch f.kind {
 	case protoreflect.StringKind:
-		v = value{kind: textValue, bytes: w.bytes}
+		v = value{kind: textValue, bytes: w.Bytes}
 	case protoreflect.BytesKind:
-		v = value{kind: bytesValue, bytes: w.bytes}
+		v = value{kind: bytesValue, bytes: w.Bytes}
 	case protoreflect.BoolKind:
-		v = boolOf(w.bits != 0)
+		v = boolOf(w.Bits != 0)
 	case protoreflect.DoubleKind:
-		v = value{kind: float64Value, bits: w.bits}
+		v = value{kind: float64Value, bits: w.Bits}
 	case protoreflect.FloatKind:
-		v = float32Of(math.Float32frombits(uint32(w.bits)))
+		v = float32Of(math.Float32frombits(uint32(w.Bits)))
 	case protoreflect.Int32Kind, protoreflect.Sfixed32Kind:
-		v = intOf(int64(int32(w.bits)))
+		v = intOf(int64(int32(w.Bits)))
 	case protoreflect.Uint32Kind, protoreflect.Fixed32Kind:
-		v = intOf(int64(uint32(w.bits)))
+		v = intOf(int64(uint32(w.Bits)))
 	case protoreflect.Sint32Kind:
-		v = intOf(protowire.DecodeZigZag(w.bits & math.MaxUint32))
+		v = intOf(protowire.DecodeZigZag(w.Bits & math.MaxUint32))
 	case protoreflect.Sint64Kind:
-		v = intOf(protowire.DecodeZigZag(w.bits))
+		v = intOf(protowire.DecodeZigZag(w.Bits))
 	case protoreflect.Uint64Kind, protoreflect.Fixed64Kind:
-		v = value{kind: uintValue, bits: w.bits}
+		v = value{kind: uintValue, bits: w.Bits}
 	case protoreflect.EnumKind:
-		number, symbol := protoreflect.EnumNumber(w.bits), ""
+		number, symbol := protoreflect.EnumNumber(w.Bits), ""
 		if known := f.enum.ByNumber(number); known != nil {
 			symbol = string(known.Name())
 		}
 		return e.writeEnum(f.column, int64(number), symbol)
 	default:
-		v = intOf(int64(w.bits))
+		v = intOf(int64(w.Bits))
 	}
 	return e.write(f.column, &v)
 }
+
+func byNumber(a, b wire.Field) int { return cmp.Compare(a.Number, b.Number) }

@@ -7,6 +7,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
 	"github.com/sidepost/sidepost/avro"
+	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/rules/schema"
 )
 
@@ -18,7 +19,7 @@ type topicState struct {
 	plans map[*schema.Revision]*plan
 	datum []byte // a JSON payload in binary encoding
 	avro  avro.Reader
-	stack []wireField // the fields of each open protobuf message
+	stack []wire.Field // the fields of each open protobuf message
 }
 
 // A plan maps one revision's fields to columns.
@@ -79,7 +80,7 @@ func (e *Encoder) writeDatum(data []byte, rev *schema.Revision, enc pubsubpb.Enc
 		s.avro = avro.Reader{}
 		return err
 	}
-	err = e.protoMessage(p.proto, []wireField{{bytes: datum}})
+	err = e.protoMessage(p.proto, []wire.Field{{Bytes: datum}})
 	e.popFields(0)
 	return err
 }

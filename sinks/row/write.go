@@ -254,7 +254,7 @@ func (e *Encoder) writeRange(c *column, v *value) error {
 func checkRange(c *column, encoded []byte) error {
 	bounds := [2]int64{math.MinInt64, math.MaxInt64}
 	for f := wire.Read(encoded); f.Next(); {
-		bounds[f.Number-1] = int64(f.Varint)
+		bounds[f.Number-1] = int64(f.Bits)
 	}
 	if bounds[0] < bounds[1] {
 		return nil

@@ -67,7 +67,7 @@ func (s *Source) noteProperties(b []byte) {
 	exactlyOnce := false
 	for f := wire.Read(b); f.Next(); {
 		switch {
-		case f.Varint == 0:
+		case f.Bits == 0:
 		case f.Number == propertyExactlyOnce:
 			exactlyOnce = true
 		case f.Number == propertyOrdering:
@@ -88,7 +88,7 @@ func decodeDelivery(decoder *message.Decoder, b []byte, d *proxy.Delivery) error
 		case receivedMessage:
 			body = f.Bytes
 		case receivedAttempt:
-			attempt = int32(f.Varint)
+			attempt = int32(f.Bits)
 		}
 	}
 	err := decoder.Decode(body, &d.Message)
