@@ -143,6 +143,7 @@ func (p *parser) reply() (reply, error) {
 			r.reusable = err == nil
 			return r, nil
 		case final:
+			h.closes = h.closes || http10 && h.chunked // HTTP/1.0 has no chunks, so the framing is in doubt.
 			r.reusable = err == nil && p.body(&r, h) && !h.closes && (!http10 || h.keepsAlive)
 			return r, nil
 		case err != nil:
@@ -157,7 +158,7 @@ func (p *parser) statusLine() (status int, http10 bool, err error) {
 		return 0, false, err
 	}
 	version, rest, _ := bytes.Cut(line, []byte(" "))
-	code, _, _ := bytes.Cut(rest, []byte(" "))
+	code, _, _ := bytes.Cut(bytes.TrimLeft(rest, " "), []byte(" "))
 	status, err = strconv.Atoi(string(code))
 	if err != nil || len(code) != 3 || status < http.StatusContinue || !bytes.HasPrefix(version, []byte("HTTP/1.")) {
 		return 0, false, errNotHTTP
@@ -182,6 +183,8 @@ func (p *parser) headers() (headers, error) {
 		name, value, _ := bytes.Cut(line, []byte(":"))
 		value = bytes.TrimSpace(value)
 		switch {
+		case line[0] == ' ' || line[0] == '\t': // It continues the header before, whose value is then in doubt.
+			h.closes = true
 		case equalFold(name, "Content-Length"):
 			if h.length, err = strconv.Atoi(string(value)); err != nil {
 				return h, errNotHTTP
