@@ -17,6 +17,9 @@ import (
 // wantPeakBelow checks the most memory that the process has had, where the system tells it.
 func (p *process) wantPeakBelow(mebibytes int) {
 	p.t.Helper()
+	if withRace { // the detector takes several times the memory
+		return
+	}
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
 	if err != nil {
 		p.t.Skip("this system does not tell a process's peak memory")

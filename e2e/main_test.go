@@ -40,7 +40,7 @@ func buildAndRun(m *testing.M) error {
 	}
 	defer os.RemoveAll(dir)
 	binary = filepath.Join(dir, "sidepost.exe") // Windows needs the suffix, and others allow it
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary, commandDir).CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", withRace), "-o", binary, commandDir).CombinedOutput(); err != nil {
 		return fmt.Errorf("build: %w\n%s", err, out)
 	}
 	m.Run()

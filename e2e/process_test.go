@@ -20,13 +20,16 @@ import (
 // anyPorts lets tests run side by side.
 var anyPorts = []string{"SIDEPOST_API_ADDRESS=127.0.0.1:0", "SIDEPOST_HEALTH_ADDRESS=127.0.0.1:0", "SIDEPOST_ADMIN_ADDRESS=127.0.0.1:0"}
 
+// raceOptions make the first race end the process, which a later kill would otherwise hide.
+var raceOptions = []string{"GORACE=halt_on_error=1 atexit_sleep_ms=0"}
+
 // command prepares the binary to run in dir, with none of the developer's
 // variables and a stand-in for the metadata server. Later variables win.
 func command(ctx context.Context, t *testing.T, dir string, env []string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.CommandContext(ctx, binary, args...)
 	cmd.Dir = dir
-	cmd.Env = slices.Concat(googletest.New(t).Env(), anyPorts, env)
+	cmd.Env = slices.Concat(googletest.New(t).Env(), anyPorts, raceOptions, env)
 	return cmd
 }
 
@@ -109,6 +112,9 @@ func (p *process) launch(cmd *exec.Cmd) {
 	}()
 	t.Cleanup(func() {
 		<-exited
+		if _, race, found := strings.Cut(log.String(), "WARNING: DATA RACE"); found {
+			t.Errorf("the process found a data race:%s", race)
+		}
 		if t.Failed() {
 			t.Logf("log of process %d:\n%.3000s", cmd.Process.Pid, log)
 		}
