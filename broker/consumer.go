@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/sidepost/sidepost/broker/seglog"
@@ -25,6 +26,7 @@ type Consumer struct {
 	epoch  uint64
 	holder uint64
 	perKey int
+	limit  atomic.Pointer[Room] // nil until Allow
 	flow   flow
 }
 
@@ -37,10 +39,9 @@ func (s *Subscription) Consume(perKey int) *Consumer {
 }
 
 // Allow sets how much may be leased and unsettled, by [message.Message.Size].
+// It does not take the subscription's lock, which is held across disk reads.
 func (c *Consumer) Allow(limit Room) {
-	c.s.mu.Lock()
-	defer c.s.mu.Unlock()
-	c.flow.limit = limit
+	c.limit.Store(&limit)
 	c.s.wake.all()
 }
 
@@ -80,6 +81,9 @@ func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, memo
 	}
 	defer func() { arena.Release() }()
 	return c.s.await(ctx, func() (pass, error) {
+		if limit := c.limit.Load(); limit != nil {
+			c.flow.limit = *limit
+		}
 		if room = c.flow.room(consumeBatch); c.epoch != c.s.backlog.epoch {
 			room = Room{}
 		}

@@ -87,7 +87,7 @@ func (b *Broker) mail(topic string, batch []letter) {
 	var sent []*letter
 	var messages []message.Message
 	for i := range batch {
-		if l := &batch[i]; l.message != nil && l.err == nil {
+		if l := &batch[i]; l.message != nil {
 			sent, messages = append(sent, l), append(messages, *l.message)
 		}
 	}
@@ -99,7 +99,6 @@ func (b *Broker) mail(topic string, batch []letter) {
 		for _, i := range discarded.Letters {
 			sent[i].err = err
 		}
-		b.mail(topic, batch)
 		return
 	}
 	for _, l := range sent {

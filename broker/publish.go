@@ -23,9 +23,11 @@ func (b *Broker) Publish(topic string, messages []message.Message) (first uint64
 		return 0, status.Errorf(codes.ResourceExhausted,
 			"the data folder holds %d bytes, and SIDEPOST_MAX_DISK_BYTES allows %d; let subscriptions catch up, or raise it", b.bytes.Load(), b.opts.MaxBytes)
 	}
-	if b.diskFull.Load() {
-		err = errDiskFull
-	} else if first, err = t.log.Append(messages); b.spendReserve(err) {
+	err = errDiskFull
+	if !b.diskFull.Load() {
+		first, err = t.log.Append(messages)
+	}
+	if b.spendReserve(err) {
 		err = errDiskFull
 	}
 	if refused := err != nil; !errors.Is(err, seglog.ErrClosed) && t.refusing.Swap(refused) != refused {
@@ -40,7 +42,7 @@ func (b *Broker) Publish(topic string, messages []message.Message) (first uint64
 
 var errDiskFull = errors.New("the disk is full")
 
-// Discarded is why Forward published nothing: the topic would not keep some of the letters.
+// Discarded lists the letters that Forward left out, because the topic would not keep them.
 type Discarded struct {
 	Topic   string
 	Letters []int // by position
@@ -50,25 +52,29 @@ func (d *Discarded) Error() string {
 	return fmt.Sprintf("dead-letter topic %s would discard the message; give it a subscription whose filter passes it", d.Topic)
 }
 
-// Forward publishes dead letters, all or none. After a [*Discarded], the others
-// may be sent again. Letters may pass MaxBytes and use the reserve, so that a
-// full folder can drain.
+// Forward publishes dead letters. After a [*Discarded] it has published all but
+// those listed, and after any other error none. Letters may pass MaxBytes and
+// use the reserve, so that a full folder can drain.
 func (b *Broker) Forward(topic string, letters []message.Message) error {
 	t, err := b.topic(topic)
 	if err != nil {
 		return err
 	}
+	var kept []message.Message
 	var discarded []int
 	for i := range letters {
-		if !t.keeps(&letters[i]) {
+		if t.keeps(&letters[i]) {
+			kept = append(kept, letters[i])
+		} else {
 			discarded = append(discarded, i)
 		}
 	}
-	if len(discarded) > 0 {
-		return &Discarded{topic, discarded}
+	_, err = t.log.Append(kept)
+	if b.spendReserve(err) {
+		_, err = t.log.Append(kept)
 	}
-	if _, err = t.log.Append(letters); b.spendReserve(err) {
-		_, err = t.log.Append(letters)
+	if err == nil && len(discarded) > 0 {
+		return &Discarded{topic, discarded}
 	}
 	return notStored(err)
 }

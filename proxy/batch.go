@@ -193,7 +193,7 @@ func (p *Proxy) dropPayloads(b *batch, now time.Time) {
 		} else if k != nil {
 			last = k.lease
 		}
-		if last < b.extended || !b.leases[last].join(it.Lease) {
+		if !p.traits.JoinsLeases || last < b.extended || !b.leases[last].join(it.Lease) {
 			if it.key != nil {
 				it.key.lease = len(b.leases)
 			}

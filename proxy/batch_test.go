@@ -218,3 +218,20 @@ func TestSmallFilesOfLargeMessagesKeepFewInMemory(t *testing.T) {
 		between(r, "MiB leased", r.peak/8, 1, 8)
 	})
 }
+
+func TestARefusalFromAStreamedCommitIsAnOutage(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.onCommit = func(context.Context, []string) error {
+			if time.Since(r.began) < time.Minute {
+				return &proxy.Refused{Reason: "no good"}
+			}
+			return nil
+		}
+		r.publish("m")
+		r.start(proxy.Shape{Linger: time.Second, Concurrency: 1, Streams: true}, deadLetters)
+		r.pass(30 * time.Second)
+		equal(r, "state", r.Status().State, proxy.StateUnavailable)
+		r.finishOnce(time.Minute)
+		equal(r, "dead letters", len(r.forwarded), 0)
+	})
+}

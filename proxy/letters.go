@@ -39,18 +39,17 @@ func (p *Proxy) forward() {
 		cancel()
 		p.mu.Lock()
 
-		if refused, ok := errors.AsType[*Refused](err); ok && len(refused.Guilty) > 0 {
-			items = p.resendInnocent(items, refused)
-		}
 		now := time.Now()
-		p.noteForward(items, err)
-		for _, it := range items {
+		refused, _ := errors.AsType[*Refused](err)
+		p.noteForwardError(items, err)
+		for i, it := range items {
 			k := it.key
 			p.unstall(it)
-			if err != nil {
+			if err != nil && (refused == nil || refused.Guilty[i] != "") {
 				p.retry(it, now)
 				continue
 			}
+			p.noteDeadLetter(it)
 			p.resolve(it, Ack, 0, now)
 			if k != nil {
 				p.review(k)
@@ -59,16 +58,4 @@ func (p *Proxy) forward() {
 		p.advance(now)
 	}
 	p.mailing = false
-}
-
-// resendInnocent queues again the letters that were not at fault, and returns the rest.
-func (p *Proxy) resendInnocent(items []*item, refused *Refused) (guilty []*item) {
-	for i, it := range items {
-		if _, named := refused.Guilty[i]; named {
-			guilty = append(guilty, it)
-		} else {
-			p.letters = append(p.letters, it)
-		}
-	}
-	return guilty
 }

@@ -25,7 +25,7 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 		b.cancel(err)
 	case cause != nil && !errors.Is(cause, errOverdue):
 		p.retreat(b, now)
-	case isRefusal && cause == nil && len(b.leases) == 0:
+	case isRefusal && cause == nil && !p.shape.Streams:
 		p.endOutage()
 		p.refuse(b.items, refused, now)
 	default:

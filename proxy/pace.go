@@ -192,21 +192,19 @@ func (p *Proxy) pollReady(ctx context.Context) {
 	}
 }
 
-// awaitDestination shows what Check finds, until it passes or a batch does.
+// awaitDestination shows what Check finds, until it or a batch succeeds.
 func (p *Proxy) awaitDestination(ctx context.Context) {
-	for failures := 1; ; failures++ {
+	_ = backoff.Reconnect.Retry(ctx, backoff.Always, func() error { // the status keeps the error
 		err := p.opts.Check(ctx)
 		p.mu.Lock()
+		defer p.mu.Unlock()
 		if ctx.Err() != nil || p.status.Batches > 0 {
 			err = nil
 		}
-		if err != nil && failures == 1 {
+		if err != nil && p.status.checkErr == nil {
 			p.opts.Log.Error(outageText, "state", stateOf(err), "error", err)
 		}
 		p.status.checkErr = err
-		p.mu.Unlock()
-		if err == nil || backoff.Reconnect.Wait(ctx, failures) != nil {
-			return
-		}
-	}
+		return err
+	})
 }

@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -296,15 +297,19 @@ func (w watched) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 }
 
 func (w watched) Forward(ctx context.Context, topic string, letters []message.Message) error {
-	if err := w.Source.Forward(ctx, topic, letters); err != nil {
+	err := w.Source.Forward(ctx, topic, letters)
+	refused, partly := errors.AsType[*proxy.Refused](err)
+	if err != nil && !partly {
 		return err
 	}
 	w.r.mu.Lock()
 	defer w.r.mu.Unlock()
 	for i := range letters {
-		w.r.arrive(nameOf(&letters[i]), w.r.forwarded)
+		if !partly || refused.Guilty[i] == "" {
+			w.r.arrive(nameOf(&letters[i]), w.r.forwarded)
+		}
 	}
-	return nil
+	return err
 }
 
 func (r *rig) Shape() proxy.Shape { return r.shape }

@@ -33,7 +33,8 @@ type Batch interface {
 
 	// Commit returns nil once the destination has every message; it is never
 	// called on an empty batch. A *Refused means that it has none of them.
-	// Any other error is an outage.
+	// Any other error is an outage, and so is every error of a sink that
+	// streams: the proxy no longer has the messages to try them apart.
 	Commit() error
 }
 

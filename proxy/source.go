@@ -41,7 +41,7 @@ type Source interface {
 
 	// Forward durably publishes dead letters to topic, a full resource name. It
 	// fails rather than publish to a topic that it knows would discard them.
-	// After a *Refused that names letters, none was published and the others may be.
+	// After a *Refused, it has published all but the letters that are Guilty.
 	Forward(ctx context.Context, topic string, letters []message.Message) error
 }
 
@@ -58,6 +58,9 @@ type Traits struct {
 	// WithholdsKeys is set if the broker sends no more of an ordering key until
 	// what it sent is settled, so that a batch would wait for it in vain.
 	WithholdsKeys bool
+	// JoinsLeases is set if one lease can stand for several that have the same
+	// ID and Key and consecutive indexes.
+	JoinsLeases bool
 	// SettleDelay is how long an ack may wait for others to share its request.
 	SettleDelay time.Duration
 }
@@ -101,8 +104,7 @@ type Lease struct {
 	// Key is the ordering key if the subscription is ordered, else empty. The
 	// proxy orders by it, not by the message's own.
 	Key string
-	// Index is the source's too. Leases with one ID and Key whose indexes
-	// follow on from each other may be joined into one.
+	// Index, too, means something to the source alone, unless it [Traits.JoinsLeases].
 	Index uint64
 	// Limits is what the lease counts for: one message, until joined.
 	Limits

@@ -137,17 +137,17 @@ func (p *Proxy) noteFailure(it *item, refused *Refused, reason string, now time.
 	p.opts.Log.Warn("delivery failed", "message_id", id, "attempt", it.attempt, "error", reason)
 }
 
-func (p *Proxy) noteForward(items []*item, err error) {
-	s := &p.status
+// noteForwardError records the result of forwarding items as dead letters.
+func (p *Proxy) noteForwardError(items []*item, err error) {
+	p.status.DeadLetterProblem = ""
 	if err != nil {
-		s.DeadLetterProblem = err.Error()
+		p.status.DeadLetterProblem = err.Error()
 		p.opts.Log.Error("cannot forward dead letters; the messages stay", "message_id", items[0].ID, "messages", len(items), "error", err)
-		return
 	}
-	s.DeadLetterProblem = ""
-	s.DeadLettered += uint64(len(items))
-	for _, it := range items {
-		s.clearRefusal(it.ID)
-		p.opts.Log.Warn("message dead-lettered", "message_id", it.ID, "topic", p.opts.DeadLetterTopic, "error", it.cause.Reason)
-	}
+}
+
+func (p *Proxy) noteDeadLetter(it *item) {
+	p.status.DeadLettered++
+	p.status.clearRefusal(it.ID)
+	p.opts.Log.Warn("message dead-lettered", "message_id", it.ID, "topic", p.opts.DeadLetterTopic, "error", it.cause.Reason)
 }

@@ -33,7 +33,7 @@ func New(b *broker.Broker, s *broker.Subscription, perKey int) *Source {
 // Traits implements [proxy.Source]. Leases here do not run out; extending one
 // only finds out whether a seek or retention has ended it.
 func (s *Source) Traits() proxy.Traits {
-	return proxy.Traits{Lease: 10 * time.Second, DelaysRetries: true, SettleDelay: time.Millisecond}
+	return proxy.Traits{Lease: 10 * time.Second, DelaysRetries: true, JoinsLeases: true, SettleDelay: time.Millisecond}
 }
 
 // Allow implements [proxy.Source].
@@ -102,8 +102,7 @@ func follows(t, previous broker.Ticket) bool {
 	return t.Index == previous.Index+uint64(previous.Count) && t.Key == previous.Key && t.Epoch == previous.Epoch
 }
 
-// Forward implements [proxy.Source]. If the topic would discard some letters,
-// none is published, and a [*proxy.Refused] names them.
+// Forward implements [proxy.Source].
 func (s *Source) Forward(_ context.Context, topic string, letters []message.Message) error {
 	err := s.broker.Forward(topic, letters)
 	if discarded, ok := errors.AsType[*broker.Discarded](err); ok {

@@ -3,8 +3,10 @@ package embedded_test
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/message"
@@ -33,7 +35,7 @@ func TestForwardNamesTheLettersThatWouldBeDiscarded(t *testing.T) {
 	must(err)
 	defer func() { must(b.Close()) }()
 	must(b.CreateTopic(&pubsubpb.Topic{Name: dead}))
-	s, err := b.CreateSubscription(&pubsubpb.Subscription{Name: "projects/p/subscriptions/dead", Topic: dead, Filter: "attributes:wanted"}, broker.FromAPI)
+	s, err := b.CreateSubscription(&pubsubpb.Subscription{Name: "projects/p/subscriptions/dead", Topic: dead, Filter: "attributes:wanted", MessageRetentionDuration: durationpb.New(time.Hour)}, broker.FromAPI)
 	must(err)
 
 	wanted := message.Message{Attributes: message.Attributes{{Key: "wanted"}}}
@@ -41,7 +43,7 @@ func TestForwardNamesTheLettersThatWouldBeDiscarded(t *testing.T) {
 	if refused, ok := errors.AsType[*proxy.Refused](err); !ok || len(refused.Guilty) != 1 || refused.Guilty[1] == "" {
 		t.Errorf("got %#v, want a refusal of the second letter", err)
 	}
-	if n := b.Bytes(); n != 0 {
-		t.Errorf("%d bytes were published", n)
+	if n := s.Stats().Backlog; n != 2 {
+		t.Errorf("%d letters were published, want the other 2", n)
 	}
 }

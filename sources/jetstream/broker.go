@@ -58,7 +58,7 @@ func Connect(ctx context.Context, opts Options) (*Broker, error) {
 		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), opts: opts,
 		streams: map[string]string{}, feeds: map[string]*feed{},
 	}
-	err := b.persist(ctx, func(context.Context) (err error) {
+	err := b.retryAtStart(ctx, func(context.Context) (err error) {
 		b.conn, err = nats.Connect(urls, b.connectOptions()...)
 		return err
 	})

@@ -27,7 +27,7 @@ func (b *Broker) readRecord(ctx context.Context, name string) (value []byte, rev
 // Revise replaces the record that all replicas share for a resource. It calls
 // revise again if another replica gets in first.
 func (b *Broker) Revise(ctx context.Context, name string, revise func(old []byte) ([]byte, error)) error {
-	return b.persist(ctx, func(ctx context.Context) error {
+	return b.retryAtStart(ctx, func(ctx context.Context) error {
 		old, revision, err := b.readRecord(ctx, name)
 		if err != nil {
 			return err

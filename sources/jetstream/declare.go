@@ -40,7 +40,7 @@ func (b *Broker) Declare(ctx context.Context, topics []*pubsubpb.Topic, subs []S
 		return err
 	}
 	for _, s := range subs {
-		err = errors.Join(err, b.persist(ctx, func(ctx context.Context) error { return b.checkUnchanged(ctx, s) }))
+		err = errors.Join(err, b.retryAtStart(ctx, func(ctx context.Context) error { return b.checkUnchanged(ctx, s) }))
 	}
 	if err != nil {
 		return err
@@ -67,7 +67,7 @@ func (b *Broker) Declare(ctx context.Context, topics []*pubsubpb.Topic, subs []S
 		if stream == "" {
 			continue
 		}
-		if err := b.persist(ctx, func(ctx context.Context) error { return b.fitStream(ctx, stream) }); err != nil {
+		if err := b.retryAtStart(ctx, func(ctx context.Context) error { return b.fitStream(ctx, stream) }); err != nil {
 			return declareError("topic "+topic, err)
 		}
 	}
@@ -80,7 +80,7 @@ func declareError(what string, err error) error {
 	switch {
 	case serverCode(err) == codeNoPeers:
 		remedy = "; start more servers or give them more storage, or lower SIDEPOST_NATS_REPLICAS or SIDEPOST_MAX_DISK_BYTES"
-	case errors.Is(err, js.ErrJetStreamNotEnabled), errors.Is(err, js.ErrJetStreamNotEnabledForAccount), passesAtStart(err):
+	case errors.Is(err, js.ErrJetStreamNotEnabled), errors.Is(err, js.ErrJetStreamNotEnabledForAccount), isTransientAtStart(err):
 		remedy = "; check that JetStream is enabled for this account, and that most of its servers are up"
 	}
 	return fmt.Errorf("declare %s on JetStream: %w%s", what, err, remedy)
@@ -96,7 +96,7 @@ func (b *Broker) replicas() int {
 }
 
 func (b *Broker) declareBucket(ctx context.Context, name string, ttl time.Duration) (bucket js.KeyValue, err error) {
-	err = b.persist(ctx, func(ctx context.Context) (err error) {
+	err = b.retryAtStart(ctx, func(ctx context.Context) (err error) {
 		config := js.KeyValueConfig{Bucket: name, TTL: ttl, Replicas: b.replicas()}
 		if b.opts.Replicas > 0 {
 			bucket, err = b.js.CreateOrUpdateKeyValue(ctx, config)

@@ -77,7 +77,7 @@ func (b *Broker) declareFeed(ctx context.Context, s Subscription) error {
 		consumers: make([]consumer, 1), ackWait: cmp.Or(s.AckWait, DefaultAckWait), retention: s.retention(),
 	}
 	var stream js.Stream
-	err := b.persist(ctx, func(ctx context.Context) (err error) {
+	err := b.retryAtStart(ctx, func(ctx context.Context) (err error) {
 		stream, err = b.js.Stream(ctx, f.stream)
 		switch {
 		case errors.Is(err, js.ErrStreamNotFound) && s.Stream != "":
@@ -114,7 +114,7 @@ func (b *Broker) declareFeed(ctx context.Context, s Subscription) error {
 		if len(f.consumers) > 1 {
 			config.FilterSubject = partitionSubject(f.stream, i)
 		}
-		return b.persist(ctx, func(ctx context.Context) (err error) {
+		return b.retryAtStart(ctx, func(ctx context.Context) (err error) {
 			f.consumers[i], err = b.declareConsumer(ctx, s, config)
 			return err
 		})

@@ -146,7 +146,7 @@ func (o *ordered) take(ctx context.Context, now time.Time) ([]proxy.Delivery, ti
 }
 
 func (o *ordered) lease(e *entry) (d proxy.Delivery) {
-	o.serial += 2 // leases whose indexes follow on would be joined
+	o.serial++
 	e.index, o.out[o.serial] = o.serial, e
 	e.queue.partition.out++
 	if e.payload != nil {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sidepost/sidepost/internal/backoff"
 )
 
 const (
@@ -31,39 +33,36 @@ func racedIf(err error, signs ...error) error {
 	return err
 }
 
-// persist repeats a step of the start while its fault may pass.
-func (b *Broker) persist(ctx context.Context, step func(context.Context) error) error {
-	deadline := time.Now().Add(startPatience)
-	for warned := false; ; {
+var startBackoff = backoff.Policy{Min: 50 * time.Millisecond, Max: 200 * time.Millisecond}
+
+// retryAtStart repeats one step of the start while its error is transient, for up to startPatience.
+func (b *Broker) retryAtStart(ctx context.Context, step func(context.Context) error) error {
+	patience, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	warned := false
+	return startBackoff.Retry(patience, isTransientAtStart, func() error {
 		attempt, cancel := context.WithTimeout(ctx, startAttempt)
+		defer cancel()
 		err := step(attempt)
-		cancel()
-		if !passesAtStart(err) || time.Now().After(deadline) {
-			return err
-		}
-		if !warned && !errors.Is(err, errRaced) {
+		if !warned && isTransientAtStart(err) && !errors.Is(err, errRaced) {
 			b.log.Warn("waiting for NATS", "error", err)
 			warned = true
 		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
+		return err
+	})
 }
 
-// passesAtStart reports whether err may only mean that the servers are not ready yet.
-func passesAtStart(err error) bool {
+// isTransientAtStart reports whether err may only mean that the servers are not ready yet.
+func isTransientAtStart(err error) bool {
 	switch serverCode(err) {
 	case codeNoPeers, codeNoMetaLeader, codeNotLeader, codeStreamOffline, codeConsumerOffline:
 		return true
 	}
-	for _, passing := range []error{
+	for _, transient := range []error{
 		errRaced, context.DeadlineExceeded, js.ErrNoStreamResponse, nats.ErrNoServers, nats.ErrNoResponders,
 		nats.ErrTimeout, nats.ErrReconnectBufExceeded, nats.ErrConnectionReconnecting, nats.ErrDisconnected,
 	} {
-		if errors.Is(err, passing) {
+		if errors.Is(err, transient) {
 			return true
 		}
 	}

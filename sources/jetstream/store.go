@@ -3,7 +3,6 @@ package jetstream
 import (
 	"context"
 	"encoding/json"
-	"math/rand/v2"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sidepost/sidepost/internal/backoff"
 )
 
 // confirmTimeout is how long the server may be silent about a publish.
@@ -53,28 +54,29 @@ func (b *Broker) store(ctx context.Context, msgs []nats.Msg) ([]uint64, error) {
 	return sequences, nil
 }
 
+var batchBackoff = backoff.Policy{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
+
 // storeBatch stores all of msgs or none, so that a lost leader leaves no gap in a key.
 func (b *Broker) storeBatch(ctx context.Context, msgs []nats.Msg) ([]uint64, error) {
-	deadline := time.Now().Add(confirmTimeout)
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		last, err := b.commitBatch(ctx, msgs)
-		if err == nil {
-			sequences := make([]uint64, len(msgs))
-			for i := range sequences {
-				sequences[i] = last - uint64(len(msgs)-1-i)
-			}
-			return sequences, nil
-		}
-		// A stream has room for only so many open batches.
-		if code := serverCode(err); code != codeBatchIncomplete && code != codeTooManyBatches || time.Now().After(deadline) {
-			return nil, err
-		}
-		select {
-		case <-time.After(pause + rand.N(pause)):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+	patience, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	// A stream has room for only so many open batches.
+	noRoom := func(err error) bool {
+		return serverCode(err) == codeBatchIncomplete || serverCode(err) == codeTooManyBatches
 	}
+	var last uint64
+	err := batchBackoff.Retry(patience, noRoom, func() (err error) {
+		last, err = b.commitBatch(ctx, msgs)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	sequences := make([]uint64, len(msgs))
+	for i := range sequences {
+		sequences[i] = last - uint64(len(msgs)-1-i)
+	}
+	return sequences, nil
 }
 
 // commitBatch returns the sequence of the last message, which alone is answered.

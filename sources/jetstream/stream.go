@@ -21,7 +21,7 @@ func (b *Broker) declareTopic(ctx context.Context, topic string, subs []Subscrip
 	}
 	name := natsName(topic)
 	b.streams[topic] = name
-	return b.persist(ctx, func(ctx context.Context) error {
+	return b.retryAtStart(ctx, func(ctx context.Context) error {
 		_, err := b.js.Stream(ctx, name)
 		if errors.Is(err, js.ErrStreamNotFound) {
 			_, err = b.js.CreateStream(ctx, js.StreamConfig{

@@ -113,33 +113,33 @@ func idSize(l *proxy.Lease) int { return wire.FieldSize(len(l.ID)) }
 
 // sendChunk repeats one request until every lease has a final result.
 func (s *Source) sendChunk(ctx context.Context, op proxy.Op, d time.Duration, leases []proxy.Lease) (lost []proxy.Lease, err error) {
-	for failures := 1; ; failures++ {
+	var worthRetrying bool
+	err = backoff.Reconnect.Retry(ctx, func(error) bool { return worthRetrying }, func() error {
 		method, request := s.request(op, d, leases)
-		if err = s.call(ctx, method, request); err == nil {
-			return lost, nil
+		err := s.call(ctx, method, request)
+		if err == nil {
+			return nil
 		}
 		// A failure says nothing certain of the IDs that it does not list, so they go again.
 		var again []proxy.Lease
-		results, transient := resultsByID(err), isTransient(err)
+		results := resultsByID(err)
+		worthRetrying = isTransient(err)
 		for _, l := range leases {
 			result, listed := results[l.ID]
-			switch {
-			case !listed:
+			worthRetrying = worthRetrying || listed
+			if !listed || strings.HasPrefix(result, "TRANSIENT_") {
 				again = append(again, l)
-			case strings.HasPrefix(result, "TRANSIENT_"):
-				again, transient = append(again, l), true
-			default:
+			} else {
 				lost = append(lost, l)
 			}
 		}
-		switch {
-		case len(again) == 0:
-			return lost, nil
-		case transient && backoff.Reconnect.Wait(ctx, failures) != nil, !transient && len(again) == len(leases):
-			return lost, err
-		}
 		leases = again
-	}
+		if len(again) == 0 {
+			return nil
+		}
+		return err
+	})
+	return lost, err
 }
 
 // resultsByID returns the faults that an exactly-once subscription lists by ack ID.

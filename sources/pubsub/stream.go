@@ -62,7 +62,7 @@ type stream struct {
 
 func (s *Source) open(grant proxy.Limits, now time.Time) {
 	f := &s.flow
-	f.lastID += 2 // with consecutive indexes, the proxy could join leases of two streams
+	f.lastID++
 	ctx, cancel := context.WithCancelCause(routed(s.ctx, "subscription", s.opts.Subscription))
 	st := &stream{id: f.lastID, grant: grant, limit: f.limit, retired: make(chan struct{}), cancel: cancel}
 	f.streams[st.id], f.opened = st, now
