@@ -79,7 +79,8 @@ func (e *encoder) encode(dst []byte, t *Type, text []byte, depth int) ([]byte, e
 }
 
 func (e *encoder) spend(values int) error {
-	if e.values -= values; e.values < 0 {
+	e.values -= values
+	if e.values < 0 {
 		return errTooManyValues
 	}
 	return nil
@@ -143,7 +144,8 @@ func (e *encoder) record(t *Type, depth int) error {
 		i := seen
 		if i >= len(t.Fields) || t.Fields[i].Name != string(name) {
 			var known bool
-			if i, known = t.positions[string(name)]; !known {
+			i, known = t.positions[string(name)]
+			if !known {
 				return fmt.Errorf("record %s has no field %.40q", t.Name, name)
 			}
 			inOrder = false

@@ -119,7 +119,8 @@ func (p *parser) parse(text jsontext.Value, namespace string, depth int) (*Type,
 		t, err = p.collection(Map, "values", d.Values, namespace, depth-1)
 	default:
 		// A named type is shared, so only its own definition may annotate it.
-		if t, err = p.parse(d.Type, namespace, depth-1); err == nil && t.Name == "" {
+		t, err = p.parse(d.Type, namespace, depth-1)
+		if err == nil && t.Name == "" {
 			t.annotate(d)
 		}
 	}
@@ -218,7 +219,8 @@ func (p *parser) fixed(d *declaration, namespace string) (*Type, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.Size = countOf(d.Size); t.Size < 0 {
+	t.Size = countOf(d.Size)
+	if t.Size < 0 {
 		return nil, fmt.Errorf(`fixed %q needs a "size", a whole number of bytes`, t.Name)
 	}
 	t.annotate(d)

@@ -207,7 +207,8 @@ func (r *Reader) skipRecord(t *Type, depth int) {
 		return
 	}
 	for i := range t.Fields {
-		if r.skip(t.Fields[i].Type, depth); r.err != nil {
+		r.skip(t.Fields[i].Type, depth)
+		if r.err != nil {
 			r.err = inField(t.Fields[i].Name, r.err)
 			return
 		}
@@ -218,7 +219,8 @@ func (r *Reader) skipArray(elem *Type, depth int) {
 	for done, n := 0, r.Block(); n > 0; done, n = done+n, r.Block() {
 		for i := range n {
 			size, values := len(r.rest), r.values
-			if r.skip(elem, depth); r.err != nil {
+			r.skip(elem, depth)
+			if r.err != nil {
 				r.err = inItem(done+i, r.err)
 				return
 			}
@@ -238,7 +240,8 @@ func (r *Reader) skipMap(elem *Type, depth int) {
 			if r.err != nil {
 				return
 			}
-			if r.skip(elem, depth); r.err != nil {
+			r.skip(elem, depth)
+			if r.err != nil {
 				r.err = inEntry(key, r.err)
 				return
 			}

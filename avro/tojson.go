@@ -20,7 +20,8 @@ func (s *Schema) AppendJSON(dst, datum []byte) ([]byte, error) {
 		return dst, err
 	}
 	p := printer{Reader: NewReader(datum), out: dst, limit: len(dst) + maxJSONBytes}
-	if p.value(s.Root); p.err != nil {
+	p.value(s.Root)
+	if p.err != nil {
 		return dst, p.err
 	}
 	return p.out, nil

@@ -65,7 +65,8 @@ func tryBroker[C brokerClient](ctx context.Context, s session, p brokerProgram[C
 	err = s.inFolder(func(dir string) error {
 		return p.with(ctx, s.cores, dir, func(ctx context.Context, n node[C]) (err error) {
 			r.ready = milliseconds(n.ready)
-			if r.publish, err = n.fill(ctx, s.order, count); err != nil || !drain {
+			r.publish, err = n.fill(ctx, s.order, count)
+			if err != nil || !drain {
 				return err
 			}
 			l := newLedger(s.order, count)

@@ -106,7 +106,8 @@ func (c natsClient) drain(ctx context.Context, l *ledger) error {
 		if err := m.Ack(); err != nil {
 			l.end(err)
 		}
-		if l.consume(m.Data()); l.unacked.Load() == 0 {
+		l.consume(m.Data())
+		if l.unacked.Load() == 0 {
 			signalOnce(received)
 		}
 	}, jetstream.PullMaxMessagesWithBytesLimit(drainOutstanding, 32<<20))

@@ -21,7 +21,7 @@ func (s *Subscription) Acknowledge(ackIDs []string) (Rejected, error) {
 	var rejected Rejected
 	exact := s.Settings().GetEnableExactlyOnceDelivery()
 	err := s.withLeases(ackIDs, func(ids []ackID, now time.Time) {
-		if s.backlog.ordered { // a request is a set
+		if s.backlog.ordered { // the IDs of a request come in any order
 			slices.SortFunc(ids, func(a, b ackID) int { return cmp.Compare(a.seq, b.seq) })
 		}
 		before := s.pulls.stats.Acked
@@ -67,7 +67,7 @@ func (s *Subscription) ModifyDeadline(ackIDs []string, d time.Duration) (Rejecte
 	return rejected, err
 }
 
-// withLeases takes the lock.
+// withLeases parses ack IDs, and calls settle under the lock.
 func (s *Subscription) withLeases(ackIDs []string, settle func(ids []ackID, now time.Time)) error {
 	ids, err := s.parseAckIDs(ackIDs)
 	s.mu.Lock()
@@ -106,13 +106,13 @@ func (s *Subscription) ack(seq uint64, l lease, inOrder bool) bool {
 		return false
 	}
 	l.free()
-	if early { // not final yet: if an earlier one fails, it comes back too
+	if early { // not final yet: if an earlier message of the key fails, this one returns too
 		l.acked = true
 		p.leases[seq] = l
 		return true
 	}
 	if _, redelivered := b.failures[seq]; redelivered && inOrder {
-		p.won(seq, l.delivery)
+		p.noteWinner(seq, l.delivery)
 	}
 	delete(p.leases, seq)
 	b.remove(seq)
@@ -125,13 +125,15 @@ func (s *Subscription) advance(k *keyQueue) {
 	if k == nil {
 		return
 	}
-	for s.backlog.review(k); k.out > 0 && s.pulls.leases[k.head()].acked; s.backlog.review(k) {
+	s.backlog.reschedule(k)
+	for k.out > 0 && s.pulls.leases[k.head()].acked {
 		delete(s.pulls.leases, k.head())
 		s.backlog.remove(k.head())
+		s.backlog.reschedule(k)
 	}
 }
 
-// nack spends an attempt of each message. Those dragged back behind one spend none.
+// nack spends an attempt of each message. Later messages of its key return with it, and spend none.
 func (s *Subscription) nack(seqs []uint64, cause deadletter.Cause, now time.Time) {
 	p, b, settings := &s.pulls, &s.backlog, s.Settings()
 	policy := rules.RetryBackoff(settings.GetRetryPolicy())
@@ -150,7 +152,7 @@ func (s *Subscription) nack(seqs []uint64, cause deadletter.Cause, now time.Time
 		if maxAttempts > 0 && attempt >= maxAttempts {
 			l.free()
 			p.leases[seq] = l
-			s.post(letter{seq: seq, ticket: l.ticket, attempts: attempt, cause: cause})
+			s.queueLetter(letter{seq: seq, ticket: l.ticket, attempts: attempt, cause: cause})
 		} else {
 			returning = append(returning, seq)
 		}

@@ -24,11 +24,11 @@ type backlog struct {
 	failures map[uint64]failure
 	edits    edits
 
-	ordered bool
-	cursor  uint64            // unacked messages from here on are unread
-	sieved  uint64            // those before here have passed the filter
-	again   *roaring64.Bitmap // unordered ones that came back
-	delayed timeq.Queue[delay]
+	ordered         bool
+	cursor          uint64            // unacked messages from this sequence number on are unread
+	filteredThrough uint64            // messages before this sequence number have passed the filter
+	returned        *roaring64.Bitmap // unordered messages that were handed back
+	delayed         timeq.Queue[delay]
 	// Unordered messages that failed beyond maxFailures share one delay.
 	uncounted    *roaring64.Bitmap
 	uncountedDue time.Time
@@ -36,9 +36,9 @@ type backlog struct {
 	keys      map[string]*keyQueue
 	readyKeys []*keyQueue
 
-	epoch      uint64 // of valid tickets
-	serial     uint64 // the last number given to a holder or a run of tickets
-	freshFirst bool   // unread and returning messages take turns to go first
+	epoch       uint64 // tickets of an earlier epoch are void; a seek starts a new one
+	serial      uint64 // the last number given to a holder or a run of tickets
+	unreadFirst bool   // unread and returning messages take turns to go first
 
 	expired, filtered uint64
 }
@@ -51,14 +51,14 @@ type failure struct {
 // edits counts changes to what is stored.
 type edits struct{ progress, failures uint64 }
 
-// A delay ends the wait of a key, or else of an unordered message.
+// A delay is the backoff of an unordered message, or of the first message of key.
 type delay struct {
 	seq uint64
 	key *keyQueue
 }
 
-// A Ticket settles leased messages: Count that follow on from each other in
-// the log or, with a Key, among the messages of that key.
+// A Ticket settles Count consecutive leased messages. Without a Key, Index is the
+// first one's sequence number; with one, it is a position in that key's queue.
 type Ticket struct {
 	Epoch uint64
 	Key   string
@@ -74,8 +74,8 @@ func newBacklog(first uint64) backlog {
 
 // reset replaces the set of unacked messages, and voids every ticket.
 func (b *backlog) reset(to unacked) {
-	b.unacked, b.failures, b.cursor, b.sieved = to, map[uint64]failure{}, 0, 0
-	b.again, b.uncounted, b.delayed = roaring64.New(), roaring64.New(), timeq.Queue[delay]{}
+	b.unacked, b.failures, b.cursor, b.filteredThrough = to, map[uint64]failure{}, 0, 0
+	b.returned, b.uncounted, b.delayed = roaring64.New(), roaring64.New(), timeq.Queue[delay]{}
 	b.keys, b.readyKeys = map[string]*keyQueue{}, nil
 	b.epoch++
 	b.edits.progress++
@@ -87,7 +87,7 @@ func (b *backlog) nextSerial() uint64 {
 	return b.serial
 }
 
-// remove acks one message. If it is in a key's queue, the caller reviews that.
+// remove acks one message. If it is in a key's queue, the caller reschedules the key.
 func (b *backlog) remove(seq uint64) {
 	b.set.Remove(seq)
 	b.edits.progress++
@@ -97,7 +97,7 @@ func (b *backlog) remove(seq uint64) {
 	}
 }
 
-// each visits the messages that t is still good for.
+// each visits the messages of t that are still unacked and on lease.
 func (b *backlog) each(t Ticket, visit func(seq uint64)) {
 	if t.Epoch != b.epoch {
 		return
@@ -129,7 +129,7 @@ func (b *backlog) keyOf(t Ticket) *keyQueue {
 	return nil
 }
 
-// valid reports whether t is still good for any message.
+// valid reports whether any message of t is still unacked and on lease.
 func (b *backlog) valid(t Ticket) bool {
 	if t.Key != "" {
 		return b.keyOf(t) != nil
@@ -145,7 +145,7 @@ func (b *backlog) ack(t Ticket) {
 	}
 	b.each(t, b.remove)
 	if k := b.keyOf(t); k != nil {
-		b.review(k)
+		b.reschedule(k)
 	}
 }
 
@@ -172,17 +172,18 @@ func (b *backlog) release(t Ticket) {
 	if t.Key == "" {
 		b.each(t, func(seq uint64) {
 			if !b.uncounted.Contains(seq) {
-				b.again.Add(seq)
+				b.returned.Add(seq)
 			}
 		})
 	} else if k := b.keyOf(t); k != nil {
 		k.rewind(t.Index)
-		b.review(k)
+		b.reschedule(k)
 	}
 }
 
-// review forgets k's acked messages, lists it if it has more, and forgets it if it has none.
-func (b *backlog) review(k *keyQueue) {
+// reschedule drops k's acked messages. It then lists k as ready if it has messages
+// waiting, or deletes k if it is empty.
+func (b *backlog) reschedule(k *keyQueue) {
 	for k.out > 0 && !b.set.Contains(k.head()) {
 		k.pop()
 	}
@@ -200,14 +201,14 @@ func (b *backlog) review(k *keyQueue) {
 func (b *backlog) resume(now time.Time) {
 	for d, ok := b.delayed.PopDue(now); ok; d, ok = b.delayed.PopDue(now) {
 		if d.key == nil {
-			b.again.Add(d.seq)
+			b.returned.Add(d.seq)
 		} else {
 			d.key.holds--
-			b.review(d.key)
+			b.reschedule(d.key)
 		}
 	}
 	if !b.uncounted.IsEmpty() && !b.uncountedDue.After(now) {
-		b.again.Or(b.uncounted)
+		b.returned.Or(b.uncounted)
 		b.uncounted.Clear()
 	}
 }
@@ -222,13 +223,13 @@ func (b *backlog) nextDue() time.Time {
 }
 
 // dropBefore gives up the messages before first, leased or not, and reports
-// whether there were any. The caller then reviews every key.
+// whether there were any. The caller then reschedules every key.
 func (b *backlog) dropBefore(first uint64) bool {
 	oldest := b.next(0)
 	if oldest >= first {
 		return false
 	}
-	b.reach(first)
+	b.extendTo(first)
 	b.expired += b.set.Rank(first - 1)
 	b.set.RemoveRange(oldest, first)
 	b.edits.progress++

@@ -50,8 +50,8 @@ type Broker struct {
 	logs        map[uint64]*topic // by ID, deleted topics too; under writing alone
 	lastID      lastID
 	closing     bool
-	checkpoints atomic.Uint64 // begun
-	saved       uint64        // the last that succeeded
+	checkpoints atomic.Uint64 // how many have begun
+	saved       uint64        // the number of the last checkpoint that succeeded
 
 	mu            sync.RWMutex
 	topics        map[string]*topic

@@ -18,12 +18,13 @@ const (
 )
 
 // maintain checkpoints after changes and sweeps by the clock, until ctx ends.
-// It keeps the reserve meanwhile, and then gives it up.
+// It holds the disk reserve while it runs.
 func (b *Broker) maintain(ctx context.Context) {
 	sweep := time.NewTimer(0)
 	defer sweep.Stop()
 	defer func() { _ = b.reserved().Release() }()
-	for failing, unreserved := false, false; ; {
+	failing, unreserved := false, false // each is logged only when it begins
+	for {
 		err := b.keepReserve()
 		if err != nil && !unreserved {
 			b.opts.Log.Warn("cannot reserve space; a full disk would have no room for dead letters", "error", err)
@@ -43,7 +44,7 @@ func (b *Broker) maintain(ctx context.Context) {
 				return
 			}
 		}
-		b.sieve()
+		b.filterAhead()
 		err = b.Sync()
 		if err != nil {
 			b.dirty.Send()
@@ -100,7 +101,8 @@ func (b *Broker) checkpoint(changes []write) error {
 			b.removeRetired(t)
 		})
 	}
-	if writes = append(writes, changes...); len(writes) > 0 {
+	writes = append(writes, changes...)
+	if len(writes) > 0 {
 		err := store(b.db, writes)
 		if b.spendReserve(err) {
 			err = store(b.db, writes)

@@ -15,7 +15,7 @@ import (
 // consumeBatch is the most that one Lease returns.
 var consumeBatch = Room{Messages: 1000, Bytes: 1 << 20}
 
-// arenaBytes is how much of their payloads share memory, which one slow message keeps.
+// arenaBytes bounds a buffer that several payloads share, all of which one slow message keeps in use.
 const arenaBytes = 256 << 10
 
 // A Consumer reads a subscription from inside the process. Since it cannot
@@ -84,7 +84,8 @@ func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, memo
 		if limit := c.limit.Load(); limit != nil {
 			c.flow.limit = *limit
 		}
-		if room = c.flow.room(consumeBatch); c.epoch != c.s.backlog.epoch {
+		room = c.flow.room(consumeBatch)
+		if c.epoch != c.s.backlog.epoch {
 			room = Room{}
 		}
 		return pass{room: room, holder: c.holder, perKey: c.perKey, take: keep}, nil

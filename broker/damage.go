@@ -62,7 +62,8 @@ func checkPageLengths(db *bbolt.DB) error {
 				if page.Type == "free" {
 					continue
 				}
-				if id += int64(page.OverflowCount); id >= end {
+				id += int64(page.OverflowCount)
+				if id >= end {
 					return &stateDamage{db.Path(), fmt.Sprintf("the page at byte %d runs past the end", int64(page.ID)*pageSize)}
 				}
 			}

@@ -23,16 +23,17 @@ type letter struct {
 	cause    deadletter.Cause
 
 	message *message.Message // to publish; nil if it is gone from the backlog or cannot be read
-	err     error            // why it stays
+	err     error            // why it could not be forwarded
 }
 
-func (s *Subscription) post(l letter) {
-	if l.key = s.backlog.keyOf(l.ticket); l.key != nil {
+func (s *Subscription) queueLetter(l letter) {
+	l.key = s.backlog.keyOf(l.ticket)
+	if l.key != nil {
 		l.key.holds++
 	}
 	s.pulls.letters = append(s.pulls.letters, l)
-	if !s.pulls.mailing {
-		s.pulls.mailing = true
+	if !s.pulls.forwarding {
+		s.pulls.forwarding = true
 		s.broker.tasks.Go(s.forward)
 	}
 }
@@ -47,7 +48,7 @@ func (s *Subscription) forward() {
 		topic := s.Settings().GetDeadLetterPolicy().GetDeadLetterTopic()
 		batch := s.nextLetters()
 		s.mu.Unlock()
-		s.broker.mail(topic, batch)
+		s.broker.forwardBatch(topic, batch)
 		s.mu.Lock()
 		s.noteProblem(batch)
 		for _, l := range batch {
@@ -55,7 +56,7 @@ func (s *Subscription) forward() {
 		}
 		s.settled()
 	}
-	p.letters, p.mailing = nil, false
+	p.letters, p.forwarding = nil, false
 }
 
 // nextLetters takes a batch of at least one from the queue, and reads those still unacked.
@@ -71,7 +72,8 @@ func (s *Subscription) nextLetters() (batch []letter) {
 			if err == nil {
 				err = decoder.Decode(bytes.Clone(r.Body), &m)
 			}
-			if l.err = err; err == nil {
+			l.err = err
+			if err == nil {
 				m.PublishTime = r.Time
 				l.message = new(deadletter.Letter(&m, s.name, l.attempts, l.cause))
 			}
@@ -82,8 +84,8 @@ func (s *Subscription) nextLetters() (batch []letter) {
 	return batch
 }
 
-// mail publishes the letters that the topic keeps, and gives each other one its error.
-func (b *Broker) mail(topic string, batch []letter) {
+// forwardBatch publishes the letters that the topic keeps, and gives each other one its error.
+func (b *Broker) forwardBatch(topic string, batch []letter) {
 	var sent []*letter
 	var messages []message.Message
 	for i := range batch {
@@ -131,7 +133,7 @@ func (s *Subscription) settleLetter(l letter) {
 		p.drop(l.seq)
 		s.backlog.remove(l.seq)
 		if s.Settings().GetEnableExactlyOnceDelivery() {
-			p.won(l.seq, 0)
+			p.noteWinner(l.seq, 0)
 		}
 	} else {
 		s.takeBack(l.seq)

@@ -12,7 +12,8 @@ import (
 
 // applyFilter decodes r into m, and reports whether it matches. If not, it is acked.
 func (p *pass) applyFilter(r seglog.Record, m *message.Message) bool {
-	if p.err = p.decoder.Decode(r.Body, m); p.err != nil {
+	p.err = p.decoder.Decode(r.Body, m)
+	if p.err != nil {
 		return false
 	}
 	if !p.filter.Match(m.Attributes) {
@@ -23,16 +24,16 @@ func (p *pass) applyFilter(r seglog.Record, m *message.Message) bool {
 	return true
 }
 
-// sievePasses bounds what one subscription filters ahead between two checkpoints.
-const sievePasses = 8
+// filterAheadPasses bounds what one subscription filters ahead between two checkpoints.
+const filterAheadPasses = 8
 
-// sieve filters the messages that no reader has reached, so that those which a
+// filterAhead filters the messages that no reader has reached, so that those which a
 // subscription does not want neither count as its backlog nor hold the disk.
-func (b *Broker) sieve() {
+func (b *Broker) filterAhead() {
 	for _, t := range b.topicsWithLogs() {
 		for _, s := range t.subscriptions() {
-			for i := 0; s.filter != nil && s.sieve(); i++ {
-				if i == sievePasses {
+			for i := 0; s.filter != nil && s.filterAhead(); i++ {
+				if i == filterAheadPasses {
 					b.dirty.Send()
 					break
 				}
@@ -47,8 +48,8 @@ func (b *Broker) topicsWithLogs() []*topic {
 	return slices.Collect(maps.Values(b.logs))
 }
 
-// sieve takes the lock for one pass, and reports whether there is more to do.
-func (s *Subscription) sieve() bool {
+// filterAhead takes the lock for one pass, and reports whether there is more to do.
+func (s *Subscription) filterAhead() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.usable() != nil {
@@ -59,14 +60,14 @@ func (s *Subscription) sieve() bool {
 		reader: s.topic.log.Reader(), cutoff: time.Now().Add(-s.retention()),
 	}
 	defer p.reader.Close()
-	p.reach(s.topic.log.End())
+	p.extendTo(s.topic.log.End())
 	var m message.Message
-	for seq := p.next(max(p.sieved, p.cursor)); seq < p.horizon && p.open(); seq = p.next(seq + 1) {
+	for seq := p.next(max(p.filteredThrough, p.cursor)); seq < p.horizon && p.hasRoom(); seq = p.next(seq + 1) {
 		if r, ok := p.read(seq, math.MaxInt32); ok {
 			p.applyFilter(r, &m)
 		}
-		if p.err == nil { // else a lease reports it
-			p.sieved = seq + 1
+		if p.err == nil { // a reader will meet the error, and report it
+			p.filteredThrough = seq + 1
 		}
 	}
 	return p.budget <= 0

@@ -14,17 +14,17 @@ import (
 type keyQueue struct {
 	name   string
 	gaps   []byte // uvarints
-	before uint64 // what the first gap counts from
+	before uint64 // the sequence number that the first gap counts from
 	last   uint64
 
 	out      int    // messages on lease
-	outBytes int    // where in gaps they end
-	lastOut  uint64 // the last of them, or before
+	outBytes int    // the length of their part of gaps
+	lastOut  uint64 // the last leased sequence number; equal to before if there is none
 	index    uint64 // the ticket index of the head
-	holder   uint64 // zero once some came back: then no more go out until the rest do
+	holder   uint64 // zero after a hand-back: nothing more is leased until every lease has ended
 
 	listed bool // it is among the backlog's ready keys
-	holds  int  // reasons not to lease from it for now
+	holds  int  // backoffs and dead letters in progress; nothing is leased while there are any
 }
 
 func (k *keyQueue) push(seq uint64) {

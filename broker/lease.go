@@ -26,9 +26,9 @@ type pulls struct {
 	timer  *time.Timer
 	wakeAt time.Time
 
-	letters []letter // waiting to be forwarded
-	mailing bool
-	stats   Stats
+	letters    []letter // waiting to be forwarded
+	forwarding bool
+	stats      Stats
 }
 
 type lease struct {
@@ -64,8 +64,8 @@ func (p *pulls) drop(seq uint64) {
 	delete(p.leases, seq)
 }
 
-// won notes which delivery acked a message. Zero says that none did.
-func (p *pulls) won(seq, delivery uint64) {
+// noteWinner notes which delivery acked a message. Zero says that none did.
+func (p *pulls) noteWinner(seq, delivery uint64) {
 	if len(p.winners) >= maxWinners {
 		clear(p.winners)
 	}
@@ -105,7 +105,8 @@ func (s *Subscription) expireBy(t time.Time) {
 	if !p.wakeAt.IsZero() && !t.Before(p.wakeAt) {
 		return
 	}
-	if p.wakeAt = t; p.timer == nil {
+	p.wakeAt = t
+	if p.timer == nil {
 		p.timer = time.AfterFunc(time.Until(t), s.expire)
 	} else {
 		p.timer.Reset(time.Until(t))
@@ -116,7 +117,8 @@ func (s *Subscription) expireBy(t time.Time) {
 func (s *Subscription) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.pulls.wakeAt = (time.Time{}); s.usable() != nil {
+	s.pulls.wakeAt = (time.Time{})
+	if s.usable() != nil {
 		return
 	}
 	now := time.Now()

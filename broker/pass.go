@@ -41,10 +41,10 @@ func (f *flow) add(messages, bytes int) {
 	f.held.Bytes += bytes
 }
 
-// A pass is one attempt to lease messages, under the subscription's lock.
+// A pass is one search for messages to lease, under the subscription's lock.
 type pass struct {
 	room   Room
-	holder uint64 // a key that is out goes on only to the same holder
+	holder uint64 // a key with messages on lease gives more only to the same holder
 	perKey int
 	// take is given each leased record, valid only during the call, with its
 	// attempt. It returns the size to count.
@@ -61,8 +61,8 @@ type pass struct {
 	err     error
 }
 
-// await runs passes until one leases something. Each is set up by plan, under
-// the lock. If ctx has already ended, there is still one.
+// await runs passes until one leases something. Plan sets up each pass, under
+// the lock. One pass runs even if ctx has already ended.
 func (s *Subscription) await(ctx context.Context, plan func() (pass, error)) error {
 	for {
 		changed := s.wake.next()
@@ -101,30 +101,30 @@ func (s *Subscription) runPass(plan func() (pass, error)) (p pass, due time.Time
 	}
 	b := &s.backlog
 	p.filter, p.backlog, p.budget, p.now = s.filter, b, passBytes, time.Now()
-	if !p.open() {
+	if !p.hasRoom() {
 		return p, due, nil
 	}
 	p.cutoff, p.reader = p.now.Add(-s.retention()), s.topic.log.Reader()
 	defer p.reader.Close()
 	before := b.edits
-	b.reach(s.topic.log.End())
+	b.extendTo(s.topic.log.End())
 	b.resume(p.now)
 
 	// Taking turns keeps a message that fails again and again from starving the rest.
-	if b.freshFirst {
+	if b.unreadFirst {
 		p.takeUnread()
 	}
 	p.takeReturned()
 	p.takeKeys()
 	p.takeUnread()
 	if p.taken > 0 {
-		b.freshFirst = !b.freshFirst
+		b.unreadFirst = !b.unreadFirst
 	}
 
 	if b.edits != before {
 		s.broker.dirty.Send()
 	}
-	if p.taken == 0 && p.err != nil { // else the next pass meets it again
+	if p.taken == 0 && p.err != nil { // otherwise the next pass meets the same error, and reports it
 		err = readError(p.err)
 	}
 	return p, b.nextDue(), err
@@ -140,19 +140,21 @@ func readError(err error) error {
 	return status.Errorf(codes.Unavailable, "read the log: %v", err)
 }
 
-func (p *pass) open() bool {
+func (p *pass) hasRoom() bool {
 	return p.room.Messages > 0 && p.room.Bytes > 0 && p.budget > 0 && p.err == nil
 }
 
 // read returns a record that is fit to deliver. Otherwise it has dropped the
 // message or set p.err.
 func (p *pass) read(seq uint64, ahead int) (r seglog.Record, ok bool) {
-	if r, p.err = p.reader.Read(seq, ahead); p.err != nil {
+	r, p.err = p.reader.Read(seq, ahead)
+	if p.err != nil {
 		return r, false
 	}
 	p.budget -= max(len(r.Body), recordCost)
 	if len(r.Body) == 0 || r.Time.Before(p.cutoff) {
-		if p.remove(seq); len(r.Body) > 0 {
+		p.remove(seq)
+		if len(r.Body) > 0 {
 			p.expired++
 		}
 		return r, false
@@ -160,8 +162,8 @@ func (p *pass) read(seq uint64, ahead int) (r seglog.Record, ok bool) {
 	return r, true
 }
 
-// postponed reports whether a failed message must wait longer, and if so delays it.
-func (p *pass) postponed(seq uint64, k *keyQueue) bool {
+// delayIfNotDue reports whether a failed message is still in its backoff, and if so schedules its return.
+func (p *pass) delayIfNotDue(seq uint64, k *keyQueue) bool {
 	f, failed := p.failures[seq]
 	if !failed || f.dueMilli <= p.now.UnixMilli() {
 		return false
@@ -173,10 +175,10 @@ func (p *pass) postponed(seq uint64, k *keyQueue) bool {
 	return true
 }
 
-func (p *pass) give(r seglog.Record, k *keyQueue) {
+func (p *pass) leaseRecord(r seglog.Record, k *keyQueue) {
 	t := Ticket{Epoch: p.epoch, Index: r.Seq, Count: 1}
 	if k != nil {
-		if k.out == 0 { // new indexes, so that no old ticket fits
+		if k.out == 0 { // start a new range of indexes, which no earlier ticket covers
 			k.index, k.holder = p.nextSerial()<<32, p.holder
 		}
 		t.Key, t.Index = k.name, k.lease()
@@ -186,21 +188,22 @@ func (p *pass) give(r seglog.Record, k *keyQueue) {
 	p.taken++
 }
 
+// takeReturned leases unordered messages that were handed back.
 func (p *pass) takeReturned() {
-	for p.open() && !p.again.IsEmpty() {
-		seq := p.again.Minimum()
-		if p.set.Contains(seq) && !p.postponed(seq, nil) {
+	for p.hasRoom() && !p.returned.IsEmpty() {
+		seq := p.returned.Minimum()
+		if p.set.Contains(seq) && !p.delayIfNotDue(seq, nil) {
 			ahead := 0
-			if p.again.Contains(seq + 1) {
+			if p.returned.Contains(seq + 1) {
 				ahead = p.room.Messages
 			}
 			if r, ok := p.read(seq, ahead); ok {
-				p.give(r, nil)
+				p.leaseRecord(r, nil)
 			} else if p.err != nil {
 				return
 			}
 		}
-		p.again.Remove(seq)
+		p.returned.Remove(seq)
 	}
 }
 
@@ -208,16 +211,17 @@ func (p *pass) mayLease(k *keyQueue) bool {
 	return k.holds == 0 && k.hasWaiting() && (k.out == 0 || (k.holder == p.holder && k.out < p.perKey))
 }
 
+// takeKeys leases the waiting messages of ordering keys.
 func (p *pass) takeKeys() {
-	for p.open() && len(p.readyKeys) > 0 {
+	for p.hasRoom() && len(p.readyKeys) > 0 {
 		k := p.readyKeys[0]
 		p.readyKeys[0], p.readyKeys, k.listed = nil, p.readyKeys[1:], false
-		for p.open() && p.mayLease(k) {
+		for p.hasRoom() && p.mayLease(k) {
 			p.takeNext(k)
 		}
-		// A key that cannot go on is listed again by whatever frees it.
+		// A key that is blocked is rescheduled by whatever unblocks it.
 		if p.mayLease(k) || !k.hasWaiting() {
-			p.review(k)
+			p.reschedule(k)
 		}
 	}
 }
@@ -225,54 +229,57 @@ func (p *pass) takeKeys() {
 func (p *pass) takeNext(k *keyQueue) {
 	seq := k.nextWaiting()
 	if p.set.Contains(seq) {
-		if p.postponed(seq, k) {
+		if p.delayIfNotDue(seq, k) {
 			return
 		}
 		ahead := 0
-		if seq == k.lastOut+1 { // the key has the log to itself here
+		if seq == k.lastOut+1 { // the key's messages are consecutive here, so read ahead
 			ahead = min(p.room.Messages, p.perKey-k.out) - 1
 		}
 		if r, ok := p.read(seq, ahead); ok {
-			p.give(r, k)
+			p.leaseRecord(r, k)
 			return
 		} else if p.err != nil {
 			return
 		}
 	}
-	if k.lease(); k.out == 1 { // it was dropped, so pass over it
+	k.lease()
+	if k.out == 1 { // the message was acked or expired, so skip it
 		k.pop()
 	}
 }
 
+// takeUnread reads on from the cursor.
 func (p *pass) takeUnread() {
-	for skipped := 0; p.open(); {
+	for skipped := 0; p.hasRoom(); {
 		seq := p.next(p.cursor)
 		if seq >= p.horizon {
 			return
 		}
-		// The more it has had to pass over, the further it is likely to read.
+		// The more messages a pass has skipped, the further it is likely to read.
 		taken := p.taken
 		if r, ok := p.read(seq, min(p.room.Messages, math.MaxInt32)-1+skipped); ok {
-			p.sort(r)
+			p.route(r)
 		}
 		if p.err != nil {
 			return
 		}
-		if p.cursor = seq + 1; p.taken == taken {
+		p.cursor = seq + 1
+		if p.taken == taken {
 			skipped++
 		}
 	}
 }
 
-// sort leases a message that is read for the first time, or files it to wait.
-func (p *pass) sort(r seglog.Record) {
+// route leases a message that is read for the first time, or queues it behind its key or its delay.
+func (p *pass) route(r seglog.Record) {
 	var m message.Message
 	if (p.ordered || p.filter != nil) && !p.applyFilter(r, &m) {
 		return
 	}
 	if m.OrderingKey == "" || !p.ordered {
-		if !p.postponed(r.Seq, nil) {
-			p.give(r, nil)
+		if !p.delayIfNotDue(r.Seq, nil) {
+			p.leaseRecord(r, nil)
 		}
 		return
 	}
@@ -282,8 +289,9 @@ func (p *pass) sort(r seglog.Record) {
 		p.keys[k.name] = k
 	}
 	next := !k.hasWaiting()
-	if k.push(r.Seq); next && p.mayLease(k) && !p.postponed(r.Seq, k) {
-		p.give(r, k)
+	k.push(r.Seq)
+	if next && p.mayLease(k) && !p.delayIfNotDue(r.Seq, k) {
+		p.leaseRecord(r, k)
 	}
 }
 

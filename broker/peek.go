@@ -16,7 +16,7 @@ func (s *Subscription) Peek(visit func(*message.Message) bool) error {
 		return err
 	}
 	b := &s.backlog
-	b.reach(s.topic.log.End())
+	b.extendTo(s.topic.log.End())
 	reader := s.topic.log.Reader()
 	defer reader.Close()
 	var decoder message.Decoder

@@ -76,7 +76,8 @@ func (r *repair) sayf(format string, args ...any) { r.report(fmt.Sprintf(format,
 
 func (r *repair) set(w write) {
 	r.writes = append(r.writes, w)
-	if r.values[w.bucket][w.id] = w.value; w.value == nil {
+	r.values[w.bucket][w.id] = w.value
+	if w.value == nil {
 		delete(r.values[w.bucket], w.id)
 	}
 }

@@ -24,7 +24,7 @@ func (s *Subscription) SeekToTime(t time.Time) error {
 		return readError(err)
 	}
 	return s.seek(func(to unacked) unacked {
-		to.reach(log.End())
+		to.extendTo(log.End())
 		to.set.RemoveRange(min(to.next(0), first), first)
 		for _, span := range log.Spans() {
 			if from, end := max(span.First, first, replay), min(span.End, to.horizon); from < end {

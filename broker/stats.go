@@ -29,7 +29,7 @@ func (s *Subscription) Stats() Stats {
 	if s.usable() != nil {
 		return Stats{}
 	}
-	s.backlog.reach(s.topic.log.End())
+	s.backlog.extendTo(s.topic.log.End())
 	stats := s.pulls.stats
 	stats.Backlog, stats.Leased = s.backlog.set.GetCardinality(), len(s.pulls.leases)
 	stats.Expired, stats.Filtered = s.backlog.expired, s.backlog.filtered

@@ -84,7 +84,7 @@ func (b *Broker) addSubscription(s *Subscription) {
 func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Origin) (*Subscription, error) {
 	b.writing.Lock()
 	defer b.writing.Unlock()
-	if b.closing { // nothing would end it
+	if b.closing { // Close has already ended the other subscriptions
 		return nil, ErrClosed
 	}
 	if b.subscriptions[settings.GetName()] != nil {
@@ -97,8 +97,8 @@ func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Orig
 	if err := b.checkDeadLetterTopic(settings, nil); err != nil {
 		return nil, err
 	}
-	// It starts at the end of a stored manifest, which no checkpoint can
-	// overtake before the subscription is there to be asked what it needs.
+	// The subscription starts at the end of the stored manifest. No checkpoint can
+	// delete later messages before it is added, since this holds writing.
 	if err := b.checkpoint(nil); err != nil {
 		return nil, err
 	}
@@ -200,7 +200,7 @@ func (s *Subscription) usable() error {
 	return s.ended
 }
 
-// settled follows any change to the backlog.
+// settled wakes readers and the checkpointer after a change to the backlog.
 func (s *Subscription) settled() {
 	s.wake.all()
 	s.broker.dirty.Send()

@@ -17,13 +17,13 @@ type topic struct {
 	id       uint64
 	log      *seglog.Log
 	settings atomic.Pointer[pubsubpb.Topic]  // never modified, only replaced
-	attached atomic.Pointer[[]*Subscription] // likewise
+	attached atomic.Pointer[[]*Subscription] // never modified, only replaced
 
 	refusing atomic.Bool // the disk failed the last publish, and the log has said so
 
 	counting sync.Mutex
-	counted  int64        // its share of Broker.bytes
-	leaving  atomic.Int64 // the size of retired, which the log no longer counts
+	counted  int64        // this topic's share of Broker.bytes
+	leaving  atomic.Int64 // bytes in retired segments, which the log no longer counts
 
 	// Under Broker.writing:
 	snapshots []*snapshot

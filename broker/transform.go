@@ -59,7 +59,8 @@ func applyChain(chain *transform.Chain, leased []transforming) {
 	for i := 0; i < len(leased) && size < responseBytes && time.Since(start) < transformSlice; i++ {
 		r := &leased[i]
 		var m message.Message
-		if r.err = decoder.Decode(r.record.Body, &m); r.err == nil {
+		r.err = decoder.Decode(r.record.Body, &m)
+		if r.err == nil {
 			m.ID, m.PublishTime = strconv.FormatUint(r.record.Seq, 10), r.record.Time
 			r.keep, r.err = chain.Apply(&m)
 		}

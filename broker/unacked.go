@@ -9,8 +9,8 @@ type unacked struct {
 	horizon uint64
 }
 
-// reach moves the horizon up to end, which changes nothing about who is in the set.
-func (u *unacked) reach(end uint64) {
+// extendTo moves the horizon up to end. Membership does not change.
+func (u *unacked) extendTo(end uint64) {
 	if end > u.horizon {
 		u.set.AddRange(u.horizon, end)
 		u.horizon = end
@@ -23,7 +23,8 @@ func (u *unacked) next(seq uint64) uint64 {
 		return seq
 	}
 	members := u.set.Iterator()
-	if members.AdvanceIfNeeded(seq); members.HasNext() {
+	members.AdvanceIfNeeded(seq)
+	if members.HasNext() {
 		return members.Next()
 	}
 	return u.horizon

@@ -127,7 +127,8 @@ func (l *loader) qualify(kind resource.Kind, name *string, owner string) {
 	}
 	project := l.config.Project
 	if project == "" {
-		if project = resource.Project(owner); project == "" {
+		project = resource.Project(owner)
+		if project == "" {
 			project = l.fallbackProject()
 		}
 	}

@@ -114,7 +114,8 @@ func (v variable) defaultValue() string {
 // canonical checks value against the variable's type and respells it for envconfig.
 func (v variable) canonical(value string) (string, error) {
 	if choices := strings.Fields(v.Tag.Get("oneof")); len(choices) > 0 {
-		if value = strings.ToLower(value); !slices.Contains(choices, value) {
+		value = strings.ToLower(value)
+		if !slices.Contains(choices, value) {
 			return "", fmt.Errorf("must be one of %s", strings.Join(choices, ", "))
 		}
 		return value, nil

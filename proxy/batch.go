@@ -35,16 +35,17 @@ type batch struct {
 	closed  bool // it takes no more messages
 	probe   bool // it began during an outage
 
-	items []*item // the first added of them are in the sink's batch
+	items []*item // items[:added] are in the sink's batch
 	added int
 	keys  []*key
 
-	// What is left of a streamed batch's messages.
-	leases     []Lease
-	leaseBytes int
-	extended   int  // how many of the leases have been extended here
-	term       term // of those
-	fresh      term // of the rest, which is short and so kept apart
+	// A streamed batch keeps only the leases of what it has added. Those that it
+	// has extended last long, and the others do not, so each group has its own term.
+	leases         []Lease
+	leaseBytes     int
+	extendedCount  int  // leases[:extendedCount] have been extended by this batch
+	term           term // of leases[:extendedCount]
+	unextendedTerm term // of leases[extendedCount:]
 }
 
 // deliver is a worker. It sends batches for as long as there are any to start.
@@ -76,7 +77,8 @@ func (p *Proxy) begin(b *batch, now time.Time) bool {
 		ctx: b.ctx, cancel: b.cancel, items: b.items[:0], keys: b.keys[:0],
 		started: now, limit: p.shape.Batch, probe: p.pace.outage != nil,
 	}
-	if p.take(b); len(b.items) == 0 {
+	p.take(b)
+	if len(b.items) == 0 {
 		return false
 	}
 	if b.ctx == nil || b.ctx.Err() != nil {
@@ -165,12 +167,12 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 		case !isRefusal:
 			b.closed = true
 			p.requeue(rest...)
-		case first.leads:
-			first.maxBatch = 0 // its next attempt need not close a batch
+		case first.firstOfKey:
+			first.maxBatch = 0 // its next attempt may share a batch again
 			p.requeue(rest[1:]...)
 			p.fail(first, refused, refused.Reason, now)
-			b.closed = p.filling != b // it has room again
-		default: // it may fail only once the earlier messages of its key are safe
+			b.closed = p.filling != b // the batch has room again
+		default: // it fails only as the first of its key, so it must start the next batch
 			first.maxBatch = 1
 			p.requeue(rest...)
 		}
@@ -187,20 +189,20 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 func (p *Proxy) dropPayloads(b *batch, now time.Time) {
 	for _, it := range b.items {
 		last := len(b.leases) - 1
-		if k := it.key; k != nil && it.leads {
+		if k := it.key; k != nil && it.firstOfKey {
 			k.firstID, last = strings.Clone(it.ID), -1
 			b.leaseBytes += keyOverhead + len(k.name)
 		} else if k != nil {
 			last = k.lease
 		}
-		if !p.traits.JoinsLeases || last < b.extended || !b.leases[last].join(it.Lease) {
+		if !p.traits.JoinsLeases || last < b.extendedCount || !b.leases[last].join(it.Lease) {
 			if it.key != nil {
 				it.key.lease = len(b.leases)
 			}
 			b.leases = append(b.leases, it.Lease)
 			b.leaseBytes += leaseOverhead + len(it.Lease.ID)
 		}
-		b.fresh = b.fresh.sooner(it.receipt.term)
+		b.unextendedTerm = b.unextendedTerm.sooner(it.receipt.term)
 		p.noteDelivered(it, "message written to an open file")
 		p.leases.close(it, now)
 	}
@@ -215,11 +217,12 @@ func (p *Proxy) takeMore(b *batch) bool {
 	idleSince := time.Now()
 	for !b.closed && !p.draining && b.ctx.Err() == nil {
 		now, closeAt := time.Now(), b.started.Add(p.shape.Linger)
-		// A short linger only bounds the wait; what is already here may still join.
+		// Without streaming, the linger bounds only the wait: queued messages may still join.
 		if p.shape.Streams && !now.Before(closeAt) {
 			return false
 		}
-		if p.take(b); len(b.items) > b.added {
+		p.take(b)
+		if len(b.items) > b.added {
 			return true
 		}
 		if idleAt := idleSince.Add(keyIdle); p.traits.WithholdsKeys && len(b.keys) > 0 && idleAt.Before(closeAt) {

@@ -84,11 +84,11 @@ func (p *Proxy) adjustLimit() {
 	}
 }
 
-// relax shrinks a window and a limit that are larger than the traffic needs.
+// shrinkIdle shrinks a window and a limit that are larger than the traffic needs.
 // It reports whether there is nothing left to shrink.
-func (p *Proxy) relax(now time.Time) bool {
+func (p *Proxy) shrinkIdle(now time.Time) bool {
 	p.flow.countDelivered(0, now)
-	rested := p.pace.relax(p.running)
+	rested := p.pace.shrinkIdle(p.running)
 	if want := p.wanted(); want.Messages*4 <= p.flow.limit.Messages {
 		p.flow.limit = want
 	}
@@ -159,7 +159,7 @@ func (p *Proxy) admit(deliveries []Delivery, flushed uint64, now time.Time) {
 		it := &r.items[i]
 		p.flow.held = p.flow.held.Plus(it.Lease.Limits)
 		p.flow.queued = p.flow.queued.Plus(it.Lease.Limits)
-		if p.queue.overtakes(it, p.outbox.next()) {
+		if p.queue.wouldOvertake(it, p.outbox.next()) {
 			p.resolve(it, Release, 0, now)
 			continue
 		}
@@ -167,7 +167,7 @@ func (p *Proxy) admit(deliveries []Delivery, flushed uint64, now time.Time) {
 			p.drop(it, now)
 			continue
 		}
-		p.recall(it)
+		p.restoreAttempts(it)
 		p.enqueue(it, now)
 	}
 }

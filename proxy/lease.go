@@ -21,7 +21,7 @@ var (
 	errOverdue = errors.New("the destination did not answer within SIDEPOST_MAX_EXTENSION")
 )
 
-// A term is how long a group of leases lasts.
+// A term is when a group of leases expires, and when to extend it.
 type term struct{ renew, expires time.Time }
 
 func newTerm(start time.Time, length time.Duration) term {
@@ -64,14 +64,15 @@ func (l *leases) open(deliveries []Delivery, now time.Time, length time.Duration
 	return r
 }
 
-// close forgets a message, and lets go of its payload.
+// close forgets a settled message, and releases its payload.
 func (l *leases) close(it *item, now time.Time) {
 	r := it.receipt
 	l.holds[min(now.Sub(r.received), rules.MaxAckDeadline).Abs()/time.Second]++
 	it.Memory.Release()
 	*it.Delivery = Delivery{}
 	it.Delivery = nil
-	if r.live--; r.live == 0 {
+	r.live--
+	if r.live == 0 {
 		delete(l.receipts, r)
 	}
 }
@@ -115,7 +116,7 @@ func (p *Proxy) keepLeases(ctx context.Context) {
 				b.cancel(errOverdue)
 			}
 		}
-		idle := p.relax(now) && p.flow.held.Messages == 0
+		idle := p.shrinkIdle(now) && p.flow.held.Messages == 0
 		p.advance(now)
 		p.mu.Unlock()
 		if idle {
@@ -154,12 +155,12 @@ func (p *Proxy) extendDue(ctx context.Context) {
 		}
 	}
 	for b := range p.batches {
-		if from, old := len(due), b.term.sooner(b.fresh); len(b.leases) > 0 && (b.term.due(now) || b.fresh.due(now)) {
+		if from, old := len(due), b.term.sooner(b.unextendedTerm); len(b.leases) > 0 && (b.term.due(now) || b.unextendedTerm.due(now)) {
 			if b.term.due(now) {
-				b.term, b.extended = term{}, 0
+				b.term, b.extendedCount = term{}, 0
 			}
-			due = append(due, b.leases[b.extended:]...)
-			b.fresh, b.extended = term{}, len(b.leases)
+			due = append(due, b.leases[b.extendedCount:]...)
+			b.unextendedTerm, b.extendedCount = term{}, len(b.leases)
 			add(&b.term, old, b.started, from)
 		}
 	}
@@ -168,7 +169,7 @@ func (p *Proxy) extendDue(ctx context.Context) {
 	for _, g := range groups {
 		*g.term = g.term.sooner(newTerm(now, length))
 	}
-	if len(due) == 0 { // all were lost already
+	if len(due) == 0 { // every due lease was lost already
 		return
 	}
 
@@ -183,7 +184,8 @@ func (p *Proxy) extendDue(ctx context.Context) {
 	} else {
 		p.opts.Log.Warn("cannot extend leases", "leases", len(due), "error", err)
 		for _, g := range groups {
-			if *g.term = g.term.sooner(g.old); !time.Now().Before(g.old.expires) {
+			*g.term = g.term.sooner(g.old)
+			if !time.Now().Before(g.old.expires) {
 				lost = append(lost, g.leases...)
 			}
 		}

@@ -11,12 +11,12 @@ import (
 
 const forwardTimeout = 30 * time.Second
 
-// mail sends a message that has spent its attempts to the dead-letter topic.
-func (p *Proxy) mail(it *item) {
+// queueLetter sends a message that has spent its attempts to the dead-letter topic.
+func (p *Proxy) queueLetter(it *item) {
 	p.stall(it)
 	p.letters = append(p.letters, it)
-	if !p.mailing {
-		p.mailing = true
+	if !p.forwarding {
+		p.forwarding = true
 		p.working.Go(p.forward)
 	}
 }
@@ -52,10 +52,10 @@ func (p *Proxy) forward() {
 			p.noteDeadLetter(it)
 			p.resolve(it, Ack, 0, now)
 			if k != nil {
-				p.review(k)
+				p.reschedule(k)
 			}
 		}
 		p.advance(now)
 	}
-	p.mailing = false
+	p.forwarding = false
 }

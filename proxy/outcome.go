@@ -24,7 +24,7 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 	case errors.Is(err, errEmpty):
 		b.cancel(err)
 	case cause != nil && !errors.Is(cause, errOverdue):
-		p.retreat(b, now)
+		p.takeBack(b, now)
 	case isRefusal && cause == nil && !p.shape.Streams:
 		p.endOutage()
 		p.refuse(b.items, refused, now)
@@ -34,11 +34,11 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 		}
 		b.cancel(err)
 		p.noteOutage(b, err, now)
-		p.retreat(b, now)
+		p.takeBack(b, now)
 	}
 	for _, k := range b.keys {
 		k.batch, k.taken = nil, 0
-		p.review(k)
+		p.reschedule(k)
 	}
 	clear(b.items)
 	clear(b.keys)
@@ -55,14 +55,14 @@ func (p *Proxy) succeed(b *batch, now time.Time) {
 		p.noteDelivered(it, "message delivered")
 		p.resolve(it, Ack, 0, now)
 	}
-	p.post(Ack, 0, b.leases...)
+	p.addToOutbox(Ack, 0, b.leases...)
 }
 
-// retreat takes back the messages of a batch that failed through no fault of theirs.
-func (p *Proxy) retreat(b *batch, now time.Time) {
+// takeBack requeues the messages of a batch that failed through no fault of theirs.
+func (p *Proxy) takeBack(b *batch, now time.Time) {
 	p.requeue(b.items...)
 	if len(b.leases) > 0 { // their payloads are gone, so the source must send them again
-		p.post(Release, 0, b.leases...)
+		p.addToOutbox(Release, 0, b.leases...)
 		for _, k := range b.keys {
 			if k.taken > 0 {
 				p.handBackKey(k, k.firstID, now)
@@ -92,10 +92,10 @@ func (p *Proxy) refuse(items []*item, refused *Refused, now time.Time) {
 	var guilty []int
 	for i, it := range items {
 		switch _, named := refused.Guilty[i]; {
-		case named && it.leads:
+		case named && it.firstOfKey:
 			guilty = append(guilty, i)
 			continue
-		case named: // it may fail only once the earlier messages of its key are safe
+		case named: // it fails only as the first of its key, so it must start the next batch
 			it.maxBatch = 1
 		case bisect:
 			it.maxBatch = (len(items) + 1) / 2

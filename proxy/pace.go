@@ -54,7 +54,8 @@ type pace struct {
 
 func newPace(shape Shape, rateLimit float64) pace {
 	p := pace{adaptive: shape.Adaptive, maxWindow: max(shape.Concurrency, 1)}
-	if p.window = p.maxWindow; p.adaptive {
+	p.window = p.maxWindow
+	if p.adaptive {
 		p.window = min(startWindow, p.maxWindow)
 	}
 	if rateLimit > 0 {
@@ -126,14 +127,15 @@ func (p *pace) failed(now time.Time) {
 		return
 	}
 	p.window = max(p.window-min(failureCost, p.window/2), min(minWindow, p.maxWindow))
-	if p.streak++; p.streak%failureStreak == 0 {
+	p.streak++
+	if p.streak%failureStreak == 0 {
 		p.pause = min(max(p.pause*3/2, rules.PushBackoff.Min), rules.PushBackoff.Max)
 		p.notBefore = now.Add(p.pause)
 	}
 }
 
-// relax shrinks a window that was not used, so that a later burst starts gently.
-func (p *pace) relax(running int) (rested bool) {
+// shrinkIdle shrinks a window that was not used, so that a later burst starts gently.
+func (p *pace) shrinkIdle(running int) (rested bool) {
 	if p.adaptive && p.window > startWindow && p.peak*2 < p.window {
 		p.window = max(startWindow, p.window*3/4)
 	}

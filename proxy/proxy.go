@@ -67,13 +67,13 @@ type Proxy struct {
 	shape  Shape
 	opts   Options
 
-	stopPulling context.CancelFunc
-	pulling     sync.WaitGroup
-	work        context.Context // parent of every batch and dead letter
-	stopWork    context.CancelFunc
-	working     sync.WaitGroup
-	stopUpkeep  context.CancelFunc
-	upkeep      sync.WaitGroup
+	stopPulling  context.CancelFunc
+	pulling      sync.WaitGroup
+	work         context.Context // parent of every batch and dead letter
+	stopWork     context.CancelFunc
+	working      sync.WaitGroup
+	stopSettling context.CancelFunc
+	settling     sync.WaitGroup
 
 	mu       sync.Mutex
 	draining bool
@@ -85,12 +85,12 @@ type Proxy struct {
 	outbox   outbox
 	status   Status
 
-	batches  map[*batch]struct{} // one per worker
-	running  int                 // uncommitted batches
-	filling  *batch              // the one batch that still takes messages
-	starting bool                // a worker is about to look for a batch
-	letters  []*item             // waiting to be forwarded
-	mailing  bool                // a goroutine is forwarding them
+	batches    map[*batch]struct{} // one per worker
+	running    int                 // uncommitted batches
+	filling    *batch              // the one batch that still takes messages
+	starting   bool                // a worker is about to look for a batch
+	letters    []*item             // waiting to be forwarded
+	forwarding bool                // a goroutine is forwarding them
 
 	alarm   *time.Timer
 	alarmAt time.Time
@@ -118,9 +118,9 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 		batches: map[*batch]struct{}{},
 		arrived: wake.New(), room: wake.New(), idle: wake.New(),
 	}
-	var pull, upkeep context.Context
+	var pull, settling context.Context
 	pull, p.stopPulling = context.WithCancel(context.Background())
-	upkeep, p.stopUpkeep = context.WithCancel(context.Background())
+	settling, p.stopSettling = context.WithCancel(context.Background())
 	p.work, p.stopWork = context.WithCancel(context.Background())
 
 	p.mu.Lock()
@@ -133,8 +133,8 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 		p.pulling.Go(func() { p.awaitDestination(pull) })
 	}
 	p.pulling.Go(func() { p.receive(pull) })
-	p.upkeep.Go(func() { p.keepLeases(upkeep) })
-	p.upkeep.Go(func() { p.settle(upkeep) })
+	p.settling.Go(func() { p.keepLeases(settling) })
+	p.settling.Go(func() { p.settle(settling) })
 	p.advance(time.Now())
 	return p
 }
@@ -165,13 +165,13 @@ func (p *Proxy) Drain(ctx context.Context) {
 	p.working.Wait()
 	p.handBackUnstarted()
 
-	overdue := time.AfterFunc(settleGrace, p.stopUpkeep)
+	overdue := time.AfterFunc(settleGrace, p.stopSettling)
 	defer overdue.Stop()
 	for !p.settled() {
 		<-p.idle
 	}
-	p.stopUpkeep()
-	p.upkeep.Wait()
+	p.stopSettling()
+	p.settling.Wait()
 }
 
 // handBackUnstarted takes the lock, and reports whether all work has ended.
@@ -184,7 +184,7 @@ func (p *Proxy) handBackUnstarted() bool {
 	// A key that is in a batch follows that batch, so that its acks go first.
 	p.handBackWhere(func(it *item) bool { return it.key == nil || it.key.batch == nil })
 	p.outbox.enough.Send()
-	return p.running == 0 && !p.mailing
+	return p.running == 0 && !p.forwarding
 }
 
 // advance starts whatever the last change of state has made possible.
@@ -200,7 +200,7 @@ func (p *Proxy) advance(now time.Time) {
 	if p.flow.blocked && p.hasRoom() {
 		p.room.Send()
 	}
-	p.relieve(now)
+	p.makeRoom(now)
 	if !p.starting && p.mayStart(now) {
 		p.starting = true
 		p.working.Go(p.deliver)
@@ -220,7 +220,8 @@ func (p *Proxy) wakeAt(t time.Time) {
 	p.alarm = time.AfterFunc(time.Until(t), func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if p.alarmAt = (time.Time{}); !p.draining {
+		p.alarmAt = time.Time{}
+		if !p.draining {
 			now := time.Now()
 			p.resumeDue(now)
 			p.advance(now)

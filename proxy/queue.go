@@ -15,14 +15,14 @@ type item struct {
 	receipt   *receipt
 	key       *key // nil if unordered
 
-	attempt  int  // the number of its current or next attempt
-	inBatch  bool // else it counts as queued
-	leads    bool // no earlier message of its key is in its batch
-	maxBatch int  // if set, the largest batch that it may be in
-	lost     bool // the broker has taken its lease away
+	attempt    int  // the number of its current or next attempt
+	inBatch    bool // otherwise it counts as queued
+	firstOfKey bool // no earlier message of its key is in its batch
+	maxBatch   int  // if set, the largest batch that it may be in
+	lost       bool // the broker has taken its lease away
 
 	due    time.Time // when its backoff ends
-	resend bool      // then send it from here, rather than hand it back
+	resend bool      // when due, it is sent again by this proxy instead of being handed back
 	cause  deadletter.Cause
 }
 
@@ -30,13 +30,13 @@ type item struct {
 type key struct {
 	name    string
 	items   []*item // in order, behind those in the batch
-	listed  bool    // it has a turn in the queue
+	hasTurn bool    // it has a turn in the queue
 	blocker *item   // its failed message, which nothing may overtake
 
 	batch   *batch // the one uncommitted batch that it is in
-	taken   int    // how many of its messages that batch has
-	firstID string // of the first of them, once their payloads are gone
-	lease   int    // where the last of them is among that batch's leases
+	taken   int    // how many of the key's messages that batch has
+	firstID string // the ID of the first of them, kept once a streamed batch drops the payloads
+	lease   int    // the index in batch.leases of the last of them
 }
 
 // A turn is a place in the queue: one unordered message, or a key.
@@ -49,10 +49,10 @@ type turn struct {
 // source hearing of it. Later messages of the key that were already on their
 // way must go back too, or they would overtake.
 type barrier struct {
-	flush uint64 // it stands until a Receive begins after this flush
-	// A message that was handed back can only return in a redelivery, which
-	// starts at the key's oldest message, so either of these lifts it early.
-	firstID, bouncedID string
+	flush uint64 // the barrier stands until a Receive begins after this flush
+	// A redelivery starts at the key's oldest message, so the barrier is lifted
+	// early when the first message handed back, or turned back, arrives again.
+	firstID, turnedBackID string
 }
 
 // queue holds the messages that could be sent now.
@@ -66,17 +66,18 @@ func (q *queue) liftBarriers(flushed uint64) {
 	maps.DeleteFunc(q.barriers, func(_ string, b *barrier) bool { return b.flush <= flushed })
 }
 
-// overtakes reports whether it has to go back, in the given flush.
-func (q *queue) overtakes(it *item, flush uint64) bool {
+// wouldOvertake reports whether a barrier stands before a new message, which must
+// then be handed back. The barrier then stays until that flush is done too.
+func (q *queue) wouldOvertake(it *item, flush uint64) bool {
 	b := q.barriers[it.Lease.Key]
 	switch {
 	case b == nil:
 		return false
-	case it.ID == b.firstID || it.ID == b.bouncedID:
+	case it.ID == b.firstID || it.ID == b.turnedBackID:
 		delete(q.barriers, it.Lease.Key)
 		return false
-	case b.bouncedID == "":
-		b.bouncedID = strings.Clone(it.ID)
+	case b.turnedBackID == "":
+		b.turnedBackID = strings.Clone(it.ID)
 	}
 	b.flush = flush
 	return true
@@ -86,14 +87,15 @@ func (q *queue) overtakes(it *item, flush uint64) bool {
 func (p *Proxy) enqueue(it *item, now time.Time) {
 	q := &p.queue
 	if name := it.Lease.Key; name != "" {
-		if it.key = q.keys[name]; it.key == nil {
+		it.key = q.keys[name]
+		if it.key == nil {
 			it.key = &key{name: name}
 			q.keys[name] = it.key
 		}
 	}
 	k := it.key
 	switch {
-	case it.due.After(now) && (k == nil || k.unused()): // back before its backoff ended
+	case it.due.After(now) && (k == nil || k.unused()): // the broker redelivered it before its backoff ended
 		it.resend = true
 		p.wait(it)
 	case k == nil:
@@ -103,26 +105,27 @@ func (p *Proxy) enqueue(it *item, now time.Time) {
 		if k.blocker != nil {
 			p.flow.stalled = p.flow.stalled.Plus(it.Lease.Limits)
 		}
-		p.review(k)
+		p.reschedule(k)
 	}
 }
 
 func (k *key) unused() bool { return len(k.items) == 0 && k.batch == nil && k.blocker == nil }
 
-// review gives k a turn if it has something to send, and forgets it if it is unused.
-func (p *Proxy) review(k *key) {
+// reschedule gives k a turn if it has something to send, and forgets it if it is unused.
+func (p *Proxy) reschedule(k *key) {
 	switch {
-	case k.listed:
+	case k.hasTurn:
 	case k.unused():
 		if p.queue.keys[k.name] == k {
 			delete(p.queue.keys, k.name)
 		}
 	case k.mayJoin(p.filling):
-		k.listed = true
+		k.hasTurn = true
 		p.queue.turns = append(p.queue.turns, turn{key: k})
 	}
 }
 
+// mayJoin reports whether the next message of k may go into b.
 func (k *key) mayJoin(b *batch) bool {
 	return len(k.items) > 0 && k.blocker == nil && (k.batch == nil || k.batch == b)
 }
@@ -151,15 +154,16 @@ func (p *Proxy) take(b *batch) {
 			q.turns[0] = turn{}
 			q.turns = q.turns[1:]
 			if k != nil {
-				k.listed = false
-				p.review(k)
+				k.hasTurn = false
+				p.reschedule(k)
 			}
 		}
 	}
 }
 
+// join moves a message from the front of the queue into b.
 func (p *Proxy) join(b *batch, it *item) {
-	it.inBatch, it.leads = true, true
+	it.inBatch, it.firstOfKey = true, true
 	if k := it.key; k != nil {
 		k.items[0] = nil
 		k.items = k.items[1:]
@@ -167,7 +171,7 @@ func (p *Proxy) join(b *batch, it *item) {
 			k.batch = b
 			b.keys = append(b.keys, k)
 		}
-		it.leads = k.taken == 0
+		it.firstOfKey = k.taken == 0
 		k.taken++
 	}
 	if it.maxBatch > 0 {
@@ -179,7 +183,7 @@ func (p *Proxy) join(b *batch, it *item) {
 	p.flow.queued = p.flow.queued.Minus(it.Lease.Limits)
 }
 
-// leave undoes join, except that it is then in no queue.
+// leave undoes join, but leaves the caller to queue or settle the message.
 func (p *Proxy) leave(b *batch, it *item) {
 	it.inBatch = false
 	if it.key != nil {
@@ -205,7 +209,7 @@ func (p *Proxy) requeue(items ...*item) {
 		if k := it.key; keyed[k] != nil {
 			k.items = slices.Insert(k.items, 0, keyed[k]...)
 			delete(keyed, k)
-			p.review(k)
+			p.reschedule(k)
 		}
 	}
 }
@@ -227,7 +231,7 @@ func (p *Proxy) handBackKey(k *key, firstID string, now time.Time) {
 		p.resolve(it, Release, 0, now)
 	}
 	k.items = nil
-	p.review(k)
+	p.reschedule(k)
 }
 
 // handBackWhere returns the queued and waiting messages that match. A key's go

@@ -10,16 +10,16 @@ import (
 )
 
 const (
-	// reliefInterval bounds how often waiting messages go back early.
-	reliefInterval = 100 * time.Millisecond
+	// makeRoomInterval bounds how often waiting messages go back early.
+	makeRoomInterval = 100 * time.Millisecond
 	// maxRemembered bounds each of the two generations of remembered failures.
 	maxRemembered = 50_000
 )
 
 // waits holds failed messages for a broker that cannot delay them itself.
 type waits struct {
-	byDue      timeq.Queue[*item]
-	nextRelief time.Time
+	byDue        timeq.Queue[*item]
+	nextMakeRoom time.Time
 	// Such a broker forgets failures, so the proxy remembers them by message ID.
 	recent, older map[string]failures
 }
@@ -29,8 +29,8 @@ type failures struct {
 	due   time.Time
 }
 
-// recall works out which attempt a new message is on.
-func (p *Proxy) recall(it *item) {
+// restoreAttempts works out which attempt a new message is on.
+func (p *Proxy) restoreAttempts(it *item) {
 	it.attempt = max(it.Attempt, 1)
 	if !p.traits.DelaysRetries {
 		past, ok := p.waits.recent[it.ID]
@@ -68,7 +68,7 @@ func (p *Proxy) fail(it *item, refused *Refused, reason string, now time.Time) {
 		p.retry(it, now)
 		return
 	}
-	p.mail(it)
+	p.queueLetter(it)
 }
 
 // retry arranges for a failed message to be tried again when it is due.
@@ -141,20 +141,20 @@ func (p *Proxy) resumeDue(now time.Time) {
 	}
 }
 
-// relieve hands some waiting messages back early if they fill the flow limit.
-func (p *Proxy) relieve(now time.Time) {
+// makeRoom hands some waiting messages back early if they fill the flow limit.
+func (p *Proxy) makeRoom(now time.Time) {
 	w, stalled, limit := &p.waits, p.flow.stalled, p.flow.limit
 	crowded := stalled.Messages*4 > limit.Messages*3 || stalled.Bytes*4 > p.payloadLimit()*3
 	if w.byDue.Len() == 0 || !crowded || p.flow.allowed.Messages == 0 {
 		return
 	}
-	if !now.Before(w.nextRelief) {
-		w.nextRelief = now.Add(reliefInterval)
+	if !now.Before(w.nextMakeRoom) {
+		w.nextMakeRoom = now.Add(makeRoomInterval)
 		for range min(w.byDue.Len()/8+1, 100) {
 			it := w.byDue.PopLate()
 			p.unstall(it)
 			p.handBack(it, Release, 0, now)
 		}
 	}
-	p.wakeAt(w.nextRelief)
+	p.wakeAt(w.nextMakeRoom)
 }

@@ -19,8 +19,8 @@ type outbox struct {
 	retries        []retry
 	count          int // messages in all three
 
-	started, finished uint64 // flushes
-	some, enough      wake.Signal
+	started, finished uint64      // counts of flushes
+	some, enough      wake.Signal // the outbox is no longer empty; it is worth flushing at once
 }
 
 type retry struct {
@@ -28,7 +28,7 @@ type retry struct {
 	delay time.Duration
 }
 
-// next is the number of the flush that will carry what is posted now.
+// next is the number of the flush that will carry what is added now.
 func (o *outbox) next() uint64 { return o.started + 1 }
 
 // resolve ends the proxy's hold on a message.
@@ -40,11 +40,11 @@ func (p *Proxy) resolve(it *item, op Op, delay time.Duration, now time.Time) {
 		delete(p.waits.recent, it.ID)
 		delete(p.waits.older, it.ID)
 	}
-	p.post(op, delay, it.Lease)
+	p.addToOutbox(op, delay, it.Lease)
 	p.leases.close(it, now)
 }
 
-func (p *Proxy) post(op Op, delay time.Duration, leases ...Lease) {
+func (p *Proxy) addToOutbox(op Op, delay time.Duration, leases ...Lease) {
 	o := &p.outbox
 	if o.count == 0 && len(leases) > 0 {
 		o.some.Send()

@@ -30,7 +30,7 @@ type Source interface {
 	// with ctx's error.
 	Receive(ctx context.Context) ([]Delivery, error)
 
-	// Settle applies op to leases, retrying passing faults until ctx ends, and
+	// Settle applies op to leases, retrying transient faults until ctx ends, and
 	// returns those that the broker says are no longer ours. Except after
 	// Extend, the leases stop counting against the limit whatever the result.
 	//

@@ -29,7 +29,8 @@ func (s *Sidecar) peek(r *http.Request) ([]report.Message, error) {
 	}
 	from, letters := name, r.FormValue("dead") != ""
 	if letters {
-		if from = dead; from == "" {
+		from = dead
+		if from == "" {
 			return nil, errors.New("the subscription has no dead-letter topic")
 		}
 	}

@@ -41,7 +41,8 @@ func (s *Sidecar) redrive(w http.ResponseWriter, r *http.Request) {
 		refuse(w, err)
 		return
 	}
-	if counts.Done = true; err != nil {
+	counts.Done = true
+	if err != nil {
 		counts.Error = err.Error()
 	}
 	s.log.Info("redrive ended", "subscription", name, "from", dead, "delivered", counts.Delivered, "failed", counts.Failed)

@@ -166,7 +166,8 @@ func (s *supervisor) replace(previous *loop, t backend.Subscription) *loop {
 	if err == nil {
 		l.dest, err = s.destinations.Open(t.Subscription, t.Schemas)
 	}
-	if l.err = err; err != nil {
+	l.err = err
+	if err != nil {
 		s.log.Error("cannot deliver the subscription", "subscription", t.GetName(), "error", l.err)
 	}
 	s.tasks.Go(func() {
@@ -224,7 +225,8 @@ func (s *supervisor) proxyOptions(sub backend.Subscription) (opts proxy.Options,
 	if sub.GetPushConfig().GetPushEndpoint() != "" {
 		opts.RateLimit = d.PushRateLimit
 	}
-	if opts.Transforms, err = transform.Compile(sub.GetMessageTransforms()); err == nil && !s.cfg.Source.Has(capability.Filtering) {
+	opts.Transforms, err = transform.Compile(sub.GetMessageTransforms())
+	if err == nil && !s.cfg.Source.Has(capability.Filtering) {
 		opts.Filter, err = filter.Parse(sub.GetFilter())
 	}
 	return opts, err

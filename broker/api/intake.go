@@ -191,7 +191,8 @@ func admitted(handle grpc.MethodHandler) grpc.StreamHandler {
 		if err == nil {
 			response, err = handle(service, call.Context(), func(into any) error { return decodeRequest(wire.Raw(request), into) }, nil)
 		}
-		if done(); err != nil {
+		done()
+		if err != nil {
 			return err
 		}
 		if raw, ok := response.(*wire.Raw); ok {

@@ -125,7 +125,8 @@ func (p *Publisher) applyTransforms(ctx context.Context, topic *pubsubpb.Topic, 
 		case !keep:
 			*m = message.Message{}
 		}
-		if size += m.Size(); size > maxRequestBytes {
+		size += m.Size()
+		if size > maxRequestBytes {
 			return invalid("the topic's transforms make the request larger than %d bytes; send fewer messages", maxRequestBytes)
 		}
 	}

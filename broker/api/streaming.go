@@ -132,7 +132,8 @@ func (c *session) read() error {
 			}
 			c.stream.SetDeadline(seconds(n))
 		}
-		if err = c.settle(req); err == nil && c.keepalives && len(req.GetAckIds())+len(req.GetModifyDeadlineAckIds()) == 0 {
+		err = c.settle(req)
+		if err == nil && c.keepalives && len(req.GetAckIds())+len(req.GetModifyDeadlineAckIds()) == 0 {
 			err = c.send(nil, &pubsubpb.StreamingPullResponse{})
 		}
 		if err != nil {

@@ -37,7 +37,8 @@ func (l *Log) openFile(first uint64) (*file, error) {
 	b, err := f.read(nil, 0, fileHeaderSize)
 	if err == nil {
 		var ok bool
-		if f.seed, ok = parseFileHeader(b, first); ok {
+		f.seed, ok = parseFileHeader(b, first)
+		if ok {
 			return f, nil
 		}
 		if err = checkVersion(path, b); err == nil {
@@ -124,7 +125,8 @@ func (s *scanner) find(offset int64, seq uint64) (h header, at int64, ok bool) {
 			return header{}, 0, false
 		}
 		// The range rules out checksums that match by chance.
-		if h, ok = parseHeader(b, s.file.seed); ok && h.seq >= seq && h.seq-seq <= uint64(s.size/headerSize) {
+		h, ok = parseHeader(b, s.file.seed)
+		if ok && h.seq >= seq && h.seq-seq <= uint64(s.size/headerSize) {
 			return h, at, true
 		}
 	}

@@ -79,13 +79,15 @@ func (l *Log) view(seq uint64) (view, error) {
 
 	s.loading.Lock()
 	defer s.loading.Unlock()
-	if _, v, err = l.lookUp(seq, nil); err != nil || v.file != nil {
+	_, v, err = l.lookUp(seq, nil)
+	if err != nil || v.file != nil {
 		return v, err
 	}
 	f, loadErr := l.openFile(v.First)
 	if loadErr == nil {
 		defer f.release()
-		if v.index, loadErr = buildIndex(f, v.Segment); loadErr == nil {
+		v.index, loadErr = buildIndex(f, v.Segment)
+		if loadErr == nil {
 			v.file = f
 		}
 	}

@@ -65,7 +65,8 @@ func (r *Reader) Read(seq uint64, ahead int) (Record, error) {
 			continue
 		}
 		var body []byte
-		if ok = ok && h.seq == seq; ok {
+		ok = ok && h.seq == seq
+		if ok {
 			body, ok = h.body(b)
 		}
 		if !ok {

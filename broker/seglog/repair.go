@@ -47,7 +47,8 @@ func Repair(dir string, m Manifest, r Repairer) (repaired Manifest, changed bool
 			return m, false, err
 		}
 		changed, endKnown = changed || damaged, !damaged || want.Sealed
-		if repaired.End = max(repaired.End, s.End); s.First < s.End {
+		repaired.End = max(repaired.End, s.End)
+		if s.First < s.End {
 			repaired.Segments = append(repaired.Segments, s)
 		}
 		if s.Newest.After(repaired.Newest) {

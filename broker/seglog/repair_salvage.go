@@ -21,7 +21,8 @@ func salvageFile(path string, content []byte, want Segment) *salvage {
 	}
 	size := int64(len(content))
 	var ok bool
-	if s.seed, ok = parseFileHeader(content, want.First); !ok {
+	s.seed, ok = parseFileHeader(content, want.First)
+	if !ok {
 		s.seed = recoverSeed(content, want.First)
 		lose(0, reasonBadHeader, 0, false)
 	}
@@ -35,7 +36,8 @@ func salvageFile(path string, content []byte, want Segment) *salvage {
 			break
 		}
 		body, intact := h.body(content[at:])
-		if from = at + 1; !intact {
+		from = at + 1
+		if !intact {
 			continue
 		}
 		if at != offset || h.seq != s.End {
@@ -79,7 +81,8 @@ func recoverSeed(content []byte, first uint64) (seed uint32) {
 		}
 		if _, intact := h.body(b); intact {
 			implied := seedOf(le.Uint32(b), b[4:headerSize])
-			if votes[implied] += h.size; votes[implied] > votes[seed] {
+			votes[implied] += h.size
+			if votes[implied] > votes[seed] {
 				seed = implied
 			}
 			at += h.size - 1

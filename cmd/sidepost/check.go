@@ -57,7 +57,8 @@ func (c checkCommand) Run(ctx context.Context) error {
 		return err
 	}
 	out := bufio.NewWriter(os.Stdout)
-	if err = cfg.Print(out); err == nil && c.File != "" {
+	err = cfg.Print(out)
+	if err == nil && c.File != "" {
 		err = c.previewFile(ctx, out, previews)
 	}
 	return errors.Join(err, out.Flush())

@@ -131,7 +131,8 @@ func (b *batcher) flush() error {
 		return b.err
 	}
 	var ids []string
-	if ids, b.err = b.send(&pubsubpb.PublishRequest{Topic: b.topic, Messages: b.pending}); b.err != nil {
+	ids, b.err = b.send(&pubsubpb.PublishRequest{Topic: b.topic, Messages: b.pending})
+	if b.err != nil {
 		return b.err
 	}
 	b.published, b.publishedLine = b.published+len(b.pending), b.pendingLine

@@ -25,7 +25,8 @@ type prompt struct {
 
 func (p *prompt) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err error) {
 	if !p.begun && len(src) > 0 {
-		if p.begun = true; src[0] < 0xef {
+		p.begun = true
+		if src[0] < 0xef {
 			p.Transformer = transform.Nop
 		}
 	}

@@ -41,10 +41,12 @@ func ParseDuration(text string) (time.Duration, error) {
 			unit = time.Second
 		}
 		nanoseconds, ok := scale(term[1], int64(unit))
-		if total += time.Duration(nanoseconds); !ok || total < 0 {
+		total += time.Duration(nanoseconds)
+		if !ok || total < 0 {
 			return 0, errDuration
 		}
-		if rest = rest[len(term[0]):]; rest == "" {
+		rest = rest[len(term[0]):]
+		if rest == "" {
 			return total, nil
 		}
 	}

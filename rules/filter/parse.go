@@ -94,7 +94,8 @@ func (p *parser) simple() *Filter {
 		p.need(")", ")")
 	case p.take("attributes."):
 		f.op, f.key = opEqual, p.key()
-		if f.negated = p.take("!="); !f.negated {
+		f.negated = p.take("!=")
+		if !f.negated {
 			p.need("=", "= or !=")
 		}
 		f.value = p.value()

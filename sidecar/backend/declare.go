@@ -60,7 +60,8 @@ func (e *embeddedBackend) declareSchema(want *pubsubpb.Schema) error {
 	case err != nil:
 		_, err = e.broker.CreateSchema(want)
 	case have.GetDefinition() != want.GetDefinition() || !proto.Equal(have.GetCompiledProtoSchema(), want.GetCompiledProtoSchema()):
-		if _, err = e.broker.CommitSchema(want); status.Code(err) == codes.InvalidArgument {
+		_, err = e.broker.CommitSchema(want)
+		if status.Code(err) == codes.InvalidArgument {
 			err = fmt.Errorf("%s; keep the change compatible, or declare a schema with another name", status.Convert(err).Message())
 		}
 	}

@@ -49,7 +49,10 @@ func (c *conn) roundTrip(req request, deadline time.Time) (reply, error) {
 	_ = c.stream.SetDeadline(deadline)
 	if first {
 		c.send() // TLS session tickets may be waiting, and would look like a closure.
-	} else if _ = c.raw.Read(c.onSocket); !c.sent {
+	} else {
+		_ = c.raw.Read(c.onSocket)
+	}
+	if !c.sent {
 		return reply{}, errStale
 	}
 

@@ -106,7 +106,8 @@ func (d *dialer) dial(ctx context.Context) (*conn, error) {
 	c := &conn{stream: socket, close: func() { socket.Close() }}
 	c.onSocket = c.step
 	stop := context.AfterFunc(ctx, c.close)
-	if c.raw, err = socket.(*net.TCPConn).SyscallConn(); err == nil && d.secure {
+	c.raw, err = socket.(*net.TCPConn).SyscallConn()
+	if err == nil && d.secure {
 		err = d.handshake(ctx, c)
 	}
 	if !stop() {

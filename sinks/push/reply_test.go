@@ -31,7 +31,7 @@ func FuzzReply(f *testing.F) {
 		ours := parser{in: bufio.NewReader(bytes.NewReader(text))}
 		got, err := ours.reply()
 		theirs := bufio.NewReader(bytes.NewReader(text))
-		want, body, wantErr := readWithNetHTTP(theirs)
+		want, body, wantErr := readWithNetHTTP(theirs) //nolint:bodyclose // it has read and closed the body
 		if wantErr != nil || want.ProtoMajor != 1 || want.StatusCode < http.StatusContinue {
 			return
 		}

@@ -99,7 +99,8 @@ func (e *encoder) finish(w io.Writer) (err error) {
 			e.out = append(e.out, piece...)
 		}
 		e.data = e.data[len(piece):]
-		if more = len(e.data) > 0; !more {
+		more = len(e.data) > 0
+		if !more {
 			e.out = append(e.out, e.after...)
 		}
 		_, err = w.Write(e.out)

@@ -27,7 +27,8 @@ func loadTLSFiles(opts Options) (*tlsFiles, error) {
 		if err != nil {
 			return nil, fmt.Errorf("SIDEPOST_PUSH_CA_FILE: %w", err)
 		}
-		if f.roots = x509.NewCertPool(); !f.roots.AppendCertsFromPEM(text) {
+		f.roots = x509.NewCertPool()
+		if !f.roots.AppendCertsFromPEM(text) {
 			return nil, fmt.Errorf("SIDEPOST_PUSH_CA_FILE: %s holds no certificate in PEM form", opts.CAFile)
 		}
 	}

@@ -64,7 +64,8 @@ func (e *Encoder) parseDecimal(text []byte) (d decimal, ok bool) {
 	e.digits = append(append(e.digits[:0], whole...), fraction...)
 	d.digits = bytes.TrimRight(e.digits, "0")
 	d.exponent += len(e.digits) - len(d.digits) - len(fraction)
-	if d.digits = bytes.TrimLeft(d.digits, "0"); len(d.digits) == 0 {
+	d.digits = bytes.TrimLeft(d.digits, "0")
+	if len(d.digits) == 0 {
 		d.exponent = 0
 	}
 	return d, true
@@ -105,7 +106,8 @@ func (d *decimal) round(scale int) {
 	for keep > 0 && d.digits[keep-1] == '9' {
 		keep, d.exponent = keep-1, d.exponent+1
 	}
-	if d.digits = d.digits[:keep]; keep == 0 {
+	d.digits = d.digits[:keep]
+	if keep == 0 {
 		d.digits = append(d.digits, '1')
 	} else {
 		d.digits[keep-1]++
@@ -122,7 +124,8 @@ func (e *Encoder) writeDecimal(c *column, v *value) error {
 	if c.precision > 0 {
 		whole, scale = c.precision-c.scale, c.scale
 	}
-	if d.round(scale); len(d.digits)+d.exponent > whole {
+	d.round(scale)
+	if len(d.digits)+d.exponent > whole {
 		return fmt.Errorf("it is out of range: the column allows %d digits before the point", whole)
 	}
 

@@ -134,7 +134,8 @@ func (e *Encoder) zoneOffset(c *cursor, wall int64) (int64, error) {
 	if zone == nil {
 		name := string(c.rest)
 		var err error
-		if zone, err = time.LoadLocation(name); err != nil || zone == time.Local {
+		zone, err = time.LoadLocation(name)
+		if err != nil || zone == time.Local {
 			return 0, fmt.Errorf("there is no time zone %s", quote(name))
 		}
 		if len(e.zones) == maxCachedZones {

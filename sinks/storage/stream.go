@@ -104,7 +104,8 @@ func (s *stream) WriteTo(w io.Writer) (written int64, err error) {
 				return written, s.ctx.Err()
 			}
 			n, err := w.Write(block)
-			if written += int64(n); err != nil {
+			written += int64(n)
+			if err != nil {
 				return written, err
 			}
 			recycle.Put(block)

@@ -20,7 +20,7 @@ import (
 type Source struct {
 	broker   *broker.Broker
 	consumer *broker.Consumer
-	failed   bool // the last Receive did
+	failed   bool // the last Receive returned an error
 }
 
 // New returns a source that leases at most perKey messages of one ordering key
@@ -45,7 +45,7 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 		return nil, err
 	}
 	wait := ctx
-	if s.failed { // look once, to say at once whether it works again
+	if s.failed { // do not wait, so that the caller learns at once that it works again
 		var cancel context.CancelFunc
 		wait, cancel = context.WithCancel(ctx)
 		cancel()
@@ -59,7 +59,8 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 		lease := proxy.Lease{ID: epoch, Key: t.Key, Index: t.Index, Limits: proxy.Limits{Messages: 1, Bytes: m.Size()}}
 		deliveries = append(deliveries, proxy.Delivery{Message: *m, Lease: lease, Memory: memory})
 	})
-	if s.failed = err != nil && !errors.Is(err, wait.Err()); s.failed {
+	s.failed = err != nil && !errors.Is(err, wait.Err())
+	if s.failed {
 		return nil, plain(err)
 	}
 	return deliveries, ctx.Err()

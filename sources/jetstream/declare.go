@@ -100,7 +100,10 @@ func (b *Broker) declareBucket(ctx context.Context, name string, ttl time.Durati
 		config := js.KeyValueConfig{Bucket: name, TTL: ttl, Replicas: b.replicas()}
 		if b.opts.Replicas > 0 {
 			bucket, err = b.js.CreateOrUpdateKeyValue(ctx, config)
-		} else if bucket, err = b.js.KeyValue(ctx, name); errors.Is(err, js.ErrBucketNotFound) {
+		} else {
+			bucket, err = b.js.KeyValue(ctx, name)
+		}
+		if errors.Is(err, js.ErrBucketNotFound) {
 			bucket, err = b.js.CreateKeyValue(ctx, config)
 		}
 		return racedIf(err, js.ErrBucketExists, js.ErrStreamNameAlreadyInUse)

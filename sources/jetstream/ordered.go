@@ -37,8 +37,8 @@ type ordered struct {
 	perKey  int
 	replica string
 
-	partitions map[int]*partition // those owned
-	stream     js.Stream          // once a payload has had to be read again
+	partitions map[int]*partition // that this replica owns
+	stream     js.Stream          // nil until a payload has to be read again
 
 	ready    []*keyQueue
 	delayed  timeq.Queue[*keyQueue]
@@ -66,7 +66,7 @@ type keyQueue struct {
 	name      string
 	entries   []*entry
 	out       int
-	listed    bool // as ready or delayed
+	listed    bool // it is in ready or delayed
 }
 
 func newOrdered(s *Source, perKey int) *ordered {
@@ -86,7 +86,8 @@ func (o *ordered) add(p *partition, msg *nats.Msg, meta *nats.MsgMetadata, failu
 	}
 	k := p.keys[m.OrderingKey]
 	if k == nil {
-		if k = (&keyQueue{partition: p, name: strings.Clone(m.OrderingKey)}); k.name != "" {
+		k = (&keyQueue{partition: p, name: strings.Clone(m.OrderingKey)})
+		if k.name != "" {
 			p.keys[k.name] = k
 		}
 	}
@@ -95,11 +96,11 @@ func (o *ordered) add(p *partition, msg *nats.Msg, meta *nats.MsgMetadata, failu
 		e.payload, o.payloads = m, o.payloads+e.size
 	}
 	k.entries, p.entries[e.seq] = append(k.entries, e), e
-	o.review(k)
+	o.reschedule(k)
 }
 
-// review lists k if it can send, and forgets it if it is empty.
-func (o *ordered) review(k *keyQueue) {
+// reschedule lists k as ready if it has a message to send, and deletes k if it is empty.
+func (o *ordered) reschedule(k *keyQueue) {
 	if len(k.entries) == 0 && k.partition.keys[k.name] == k {
 		delete(k.partition.keys, k.name)
 	} else if !k.listed && k.out < min(len(k.entries), o.perKey) {
@@ -111,7 +112,7 @@ func (o *ordered) review(k *keyQueue) {
 func (o *ordered) take(ctx context.Context, now time.Time) ([]proxy.Delivery, time.Time) {
 	for k, ok := o.delayed.PopDue(now); ok; k, ok = o.delayed.PopDue(now) {
 		k.listed = false
-		o.review(k)
+		o.reschedule(k)
 	}
 	var leased []proxy.Delivery
 	var unread []int
@@ -136,7 +137,7 @@ func (o *ordered) take(ctx context.Context, now time.Time) ([]proxy.Delivery, ti
 			}
 			leased = append(leased, o.lease(e))
 		}
-		o.review(k)
+		o.reschedule(k)
 	}
 	o.refill(now)
 	if len(unread) > 0 {
@@ -271,7 +272,7 @@ func (o *ordered) remove(e *entry) {
 	}
 	delete(k.partition.entries, e.seq)
 	k.partition.changed = true
-	o.review(k)
+	o.reschedule(k)
 }
 
 // rewind takes back e and the later entries of its key.
@@ -280,7 +281,7 @@ func (o *ordered) rewind(e *entry) {
 	for _, later := range k.entries[slices.Index(k.entries, e):k.out] {
 		o.endLease(later)
 	}
-	o.review(k)
+	o.reschedule(k)
 }
 
 // pause has nothing to do: nobody else could be given these partitions' messages.

@@ -89,7 +89,7 @@ func (o *ordered) tick(ctx context.Context) {
 	}
 	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.renew(ctx, number, p) }) })
 	step(o.rebalance)
-	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.tend(ctx, number, p) }) })
+	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.maintain(ctx, number, p) }) })
 }
 
 func (o *ordered) renew(ctx context.Context, number int, p *partition) {
@@ -100,7 +100,8 @@ func (o *ordered) renew(ctx context.Context, number int, p *partition) {
 	var err error
 	revision, key := p.revision, p.consumer.name
 	o.unlocked(func() {
-		if revision, err = o.broker.owners.Update(ctx, key, []byte(o.replica), revision); !errors.Is(err, js.ErrKeyExists) {
+		revision, err = o.broker.owners.Update(ctx, key, []byte(o.replica), revision)
+		if !errors.Is(err, js.ErrKeyExists) {
 			return
 		}
 		// An earlier renewal may have been stored without our hearing of it.
@@ -128,7 +129,7 @@ func (o *ordered) resume(p *partition) {
 	}
 	p.passedOver = false
 	for _, seq := range slices.Sorted(maps.Keys(p.entries)) {
-		o.review(p.entries[seq].queue)
+		o.reschedule(p.entries[seq].queue)
 	}
 }
 
@@ -136,7 +137,8 @@ func (o *ordered) resume(p *partition) {
 func (o *ordered) rebalance(ctx context.Context) {
 	var share int
 	var err error
-	if o.unlocked(func() { share, err = o.share(ctx) }); err != nil {
+	o.unlocked(func() { share, err = o.share(ctx) })
+	if err != nil {
 		o.note(err)
 		return
 	}
@@ -145,7 +147,8 @@ func (o *ordered) rebalance(ctx context.Context) {
 	}
 	for i, number := range slices.Sorted(maps.Keys(o.partitions)) {
 		p := o.partitions[number]
-		if p.leaving = i >= share; !p.leaving {
+		p.leaving = i >= share
+		if !p.leaving {
 			o.resume(p)
 		}
 	}
@@ -158,16 +161,17 @@ func (o *ordered) rebalance(ctx context.Context) {
 		}
 		p := &partition{
 			consumer: o.feed.consumers[number], renewed: time.Now(),
-			owed: map[uint64]int{}, entries: map[uint64]*entry{}, keys: map[string]*keyQueue{},
+			inherited: map[uint64]int{}, entries: map[uint64]*entry{}, keys: map[string]*keyQueue{},
 		}
-		if o.unlocked(func() { p.revision, err = o.broker.owners.Create(ctx, p.consumer.name, []byte(o.replica)) }); err == nil {
+		o.unlocked(func() { p.revision, err = o.broker.owners.Create(ctx, p.consumer.name, []byte(o.replica)) })
+		if err == nil {
 			o.partitions[number] = p
 		}
 	}
 }
 
-// tend hands over a partition that has finished leaving, and restarts one that is not reading.
-func (o *ordered) tend(ctx context.Context, number int, p *partition) {
+// maintain hands over a partition that has finished leaving, and restarts one that is not reading.
+func (o *ordered) maintain(ctx context.Context, number int, p *partition) {
 	var err error
 	if now := time.Now(); p.leaving && p.out == 0 {
 		if err = o.saveProgress(ctx, p); err == nil { // or the next owner would repeat messages

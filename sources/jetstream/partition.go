@@ -18,24 +18,24 @@ import (
 //
 // It takes messages only from an unbroken run of deliveries that began with a
 // reset, so it meets them in stream order. A message up to through that it
-// neither holds nor is owed has therefore been acked.
+// neither holds nor has inherited has therefore been acked.
 type partition struct {
 	consumer   consumer
 	revision   uint64    // of its key in the owners bucket
-	renewed    time.Time // when that was last asked for with success
+	renewed    time.Time // when the last successful renewal of that key was sent
 	passedOver bool      // some of its keys have lost their place among the ready
 	leaving    bool      // it is being handed over, and starts nothing new
 
 	puller    *puller
 	delivered uint64 // the consumer's count since the reset
 
-	loaded  bool // the last owner's progress has been read
-	changed bool // since progress was saved
-	through uint64
-	owed    map[uint64]int // unacked by the last owner and not seen yet, with their failures
-	entries map[uint64]*entry
-	keys    map[string]*keyQueue
-	out     int
+	loaded    bool           // the last owner's progress has been read
+	changed   bool           // acks or failures since progress was saved
+	through   uint64         // the highest stream sequence seen
+	inherited map[uint64]int // unacked by the last owner and not seen yet, with their failures
+	entries   map[uint64]*entry
+	keys      map[string]*keyQueue
+	out       int // entries on lease
 }
 
 // ownerMargin is how long before its lease ends a replica stops using a
@@ -46,21 +46,23 @@ func (p *partition) owned(now time.Time) bool   { return now.Sub(p.renewed) < ow
 func (p *partition) sending(now time.Time) bool { return !p.leaving && p.owned(now) }
 
 func (o *ordered) accept(p *partition, msg *nats.Msg, meta *nats.MsgMetadata) {
-	if p.delivered++; meta.Sequence.Consumer != p.delivered {
+	p.delivered++
+	if meta.Sequence.Consumer != p.delivered {
 		p.puller.fail(errors.New("deliveries were lost on the way"))
 		return
 	}
 	seq := meta.Sequence.Stream
-	failures, owed := p.owed[seq]
+	failures, inherited := p.inherited[seq]
 	switch e := p.entries[seq]; {
 	case e != nil:
 		e.reply = msg.Reply
-	case seq <= p.through && !owed:
+	case seq <= p.through && !inherited:
 		_ = o.reply(msg.Reply, replyAck) // else it comes again
 	default:
-		if delete(p.owed, seq); seq > p.through {
+		delete(p.inherited, seq)
+		if seq > p.through {
 			p.through = seq
-			clear(p.owed) // the stream no longer has them
+			clear(p.inherited) // the stream no longer has them
 		}
 		o.add(p, msg, meta, failures)
 	}
@@ -114,7 +116,7 @@ func (o *ordered) loadProgress(ctx context.Context, p *partition) (err error) {
 	if json.Unmarshal(stored.Value(), &saved) == nil && unacked.UnmarshalBinary(saved.Unacked) == nil && saved.Consumer.Equal(p.consumer.created) {
 		p.through = saved.Through
 		for seq := range roaring64.Values(unacked) {
-			p.owed[seq] = saved.Failures[seq]
+			p.inherited[seq] = saved.Failures[seq]
 		}
 	}
 	p.loaded = true
@@ -125,7 +127,7 @@ func (o *ordered) saveProgress(ctx context.Context, p *partition) error {
 	if !p.changed {
 		return nil
 	}
-	failures := maps.Clone(p.owed)
+	failures := maps.Clone(p.inherited)
 	for seq, e := range p.entries {
 		failures[seq] = e.failures
 	}

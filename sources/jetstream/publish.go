@@ -64,7 +64,8 @@ func (b *Broker) forward(ctx context.Context, topic string, letters []message.Me
 	}
 	out := make([]nats.Msg, len(letters))
 	for i, letter := range letters {
-		if out[i] = encode(name, letter.OrderingKey, &letter); b.checkSize(&out[i]) != nil {
+		out[i] = encode(name, letter.OrderingKey, &letter)
+		if b.checkSize(&out[i]) != nil {
 			// What was added to the message yields to the message.
 			letter.Attributes = slices.DeleteFunc(slices.Clone(letter.Attributes), func(a message.Attribute) bool {
 				return strings.HasPrefix(a.Key, deadletter.Prefix)

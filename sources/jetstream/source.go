@@ -17,9 +17,9 @@ import (
 
 const (
 	tickInterval = time.Second
-	// troubleGrace covers an election, which is no outage.
-	troubleGrace = 10 * time.Second
-	callTimeout  = 2 * time.Second
+	// faultGrace covers an election, which is no outage.
+	faultGrace  = 10 * time.Second
+	callTimeout = 2 * time.Second
 )
 
 // A Source is one replica's [proxy.Source] for a subscription.
@@ -33,13 +33,13 @@ type Source struct {
 	stop    context.CancelFunc
 	ticking sync.WaitGroup
 
-	mu           sync.Mutex // also guards mode
-	held         proxy.Limits
-	decoder      message.Decoder
-	trouble      error // the last fault, unless the server has answered since
-	troubleSince time.Time
-	failed       bool // the last Receive did
-	expired      int  // since the last tick
+	mu         sync.Mutex // also guards mode
+	held       proxy.Limits
+	decoder    message.Decoder
+	fault      error // the last fault, unless the server has answered since
+	faultSince time.Time
+	failed     bool // the last Receive returned an error
+	expired    int  // messages past retention since the last tick
 }
 
 // A mode is how replicas divide a subscription: [shared] or [ordered]. Methods
@@ -128,14 +128,14 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 	defer s.mu.Unlock()
 	for ctx.Err() == nil {
 		leased, due := s.mode.take(ctx, time.Now())
-		troubled := s.trouble != nil && time.Since(s.troubleSince) > troubleGrace
-		if len(leased) > 0 || (s.failed && !troubled) {
+		outage := s.fault != nil && time.Since(s.faultSince) > faultGrace
+		if len(leased) > 0 || (s.failed && !outage) {
 			s.failed = false
 			return leased, nil
 		}
-		if troubled {
+		if outage {
 			s.failed = true
-			return nil, fmt.Errorf("read stream %s: %w", s.feed.stream, s.trouble)
+			return nil, fmt.Errorf("read stream %s: %w", s.feed.stream, s.fault)
 		}
 		var delayOver <-chan time.Time
 		if !due.IsZero() {
@@ -157,10 +157,10 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 
 // note records a fault, or with nil that the server answers.
 func (s *Source) note(err error) {
-	if s.trouble == nil && err != nil {
-		s.troubleSince = time.Now()
+	if s.fault == nil && err != nil {
+		s.faultSince = time.Now()
 	}
-	s.trouble = err
+	s.fault = err
 }
 
 // Settle implements [proxy.Source].

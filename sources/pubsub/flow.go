@@ -36,14 +36,15 @@ type flow struct {
 	opened  time.Time // when the last stream was
 }
 
-// A census sums up the streams.
-type census struct {
-	open, retiring         int
-	granted, held, orphans proxy.Limits // the first two of open streams
-	smallest               *stream      // open
+// totals sums up the streams.
+type totals struct {
+	open, retiring int
+	granted, held  proxy.Limits // of open streams
+	orphans        proxy.Limits // held, on streams that have ended
+	smallest       *stream      // of the open streams
 }
 
-func (f *flow) count() (c census) {
+func (f *flow) count() (c totals) {
 	for _, st := range f.streams {
 		switch st.state {
 		case open:
@@ -95,13 +96,14 @@ func (s *Source) Allow(limit proxy.Limits) {
 	s.arrived.Send()
 }
 
-// discharge stops leases from counting against their streams.
-func (s *Source) discharge(leases []proxy.Lease) {
+// releaseGrants stops leases from counting against their streams.
+func (s *Source) releaseGrants(leases []proxy.Lease) {
 	var st *stream
 	for i := range leases {
 		l := &leases[i]
 		if st == nil || st.id != l.Index {
-			if st = s.flow.streams[l.Index]; st == nil {
+			st = s.flow.streams[l.Index]
+			if st == nil {
 				continue
 			}
 		}
@@ -172,7 +174,7 @@ func (s *Source) plan(now time.Time) {
 	case !settled && share < f.share(c.granted) && age < topUpDelay:
 	case c.open < maxStreams-1 || c.open < maxStreams && settled:
 		s.open(grant, now)
-	case share >= 2*f.share(c.smallest.grant): // each such swap gains, so they end
+	case share >= 2*f.share(c.smallest.grant): // each swap at least doubles a grant, so swaps come to an end
 		s.retire(c.smallest)
 	}
 }

@@ -15,12 +15,12 @@ const quietFailures = 2
 
 // health paces reconnection, and decides what Receive says about it.
 type health struct {
-	failures int // of streams, since one last worked
+	failures int // failed streams since one last worked
 	retryAt  time.Time
 
 	outage   *proxy.Outage // nil while the broker works
 	fresh    bool          // Receive has not returned this outage
-	reported bool          // Receive's last word was an outage
+	reported bool          // the last thing that Receive reported was an outage
 
 	// answersKeepalives arms the watchdog. Emulators never do.
 	answersKeepalives bool
@@ -40,8 +40,8 @@ func (h *health) fail(outage *proxy.Outage, cause error, worked bool) {
 
 func (h *health) succeed() { h.failures, h.outage, h.fresh = 0, nil, false }
 
-// news returns each outage once, and then its end, as a nil error.
-func (h *health) news() (changed bool, err error) {
+// report returns each outage once, and then its end, as a nil error.
+func (h *health) report() (changed bool, err error) {
 	switch {
 	case h.fresh:
 		h.fresh, h.reported = false, true

@@ -18,32 +18,32 @@ const (
 
 // inbox holds what has arrived and Receive has not returned.
 type inbox struct {
-	parcels []*parcel
-	size    proxy.Limits
+	responses []*response
+	size      proxy.Limits
 
 	// What a barrier turned back waits while a Settle is handing messages back.
 	// If it reached the broker first, its redelivery would overtake theirs.
-	bounced     []proxy.Lease
+	turnedBack  []proxy.Lease
 	handingBack int
 }
 
-// A parcel is what is left of one response. It is never empty.
-type parcel struct {
+// A response is what is left of one StreamingPullResponse. It is never empty.
+type response struct {
 	deliveries []proxy.Delivery
-	limit      proxy.Limits // under which they were leased
-	leasedAt   time.Time    // or last extended
+	limit      proxy.Limits // the limit under which they were leased
+	leasedAt   time.Time    // or when they were last extended
 }
 
 func (in *inbox) full() bool {
 	return in.size.Reaches(proxy.Limits{Messages: inboxMessages, Bytes: inboxBytes})
 }
 
-func (in *inbox) takeBounced() []proxy.Lease {
+func (in *inbox) takeTurnedBack() []proxy.Lease {
 	if in.handingBack > 0 {
 		return nil
 	}
-	leases := in.bounced
-	in.bounced = nil
+	leases := in.turnedBack
+	in.turnedBack = nil
 	return leases
 }
 
@@ -54,8 +54,8 @@ func (s *Source) store(st *stream, deliveries []proxy.Delivery) {
 			if d.Lease.Key == "" || s.keys.admit(&d) {
 				return false
 			}
-			s.inbox.bounced = append(s.inbox.bounced, d.Lease)
-			s.bounce.Send()
+			s.inbox.turnedBack = append(s.inbox.turnedBack, d.Lease)
+			s.turnBack.Send()
 			return true
 		})
 	}
@@ -67,7 +67,7 @@ func (s *Source) store(st *stream, deliveries []proxy.Delivery) {
 		size = size.Plus(deliveries[i].Lease.Limits)
 	}
 	st.held, s.inbox.size = st.held.Plus(size), s.inbox.size.Plus(size)
-	s.inbox.parcels = append(s.inbox.parcels, &parcel{deliveries, st.limit, time.Now()})
+	s.inbox.responses = append(s.inbox.responses, &response{deliveries, st.limit, time.Now()})
 	s.arrived.Send()
 }
 
@@ -76,39 +76,40 @@ func (s *Source) store(st *stream, deliveries []proxy.Delivery) {
 // expired lease frees the broker's count and not ours, and emulators ignore
 // grants. What was leased before the limit fell is not held back by the new one.
 func (s *Source) take() []proxy.Delivery {
-	if len(s.inbox.parcels) == 0 {
+	if len(s.inbox.responses) == 0 {
 		return nil
 	}
-	p, out, n := s.inbox.parcels[0], s.flow.out, 0
+	p, out, n := s.inbox.responses[0], s.flow.out, 0
 	for ; n < len(p.deliveries) && (!out.Reaches(s.flow.limit) || !out.Reaches(p.limit)); n++ {
 		out = out.Plus(p.deliveries[n].Lease.Limits)
 	}
 	taken := p.deliveries[:n:n]
-	if p.deliveries = p.deliveries[n:]; len(p.deliveries) == 0 {
-		s.inbox.parcels = slices.Delete(s.inbox.parcels, 0, 1)
+	p.deliveries = p.deliveries[n:]
+	if len(p.deliveries) == 0 {
+		s.inbox.responses = slices.Delete(s.inbox.responses, 0, 1)
 	}
-	s.vacate(out.Minus(s.flow.out))
+	s.removeFromInbox(out.Minus(s.flow.out))
 	s.flow.out = out
 	return taken
 }
 
 // takeAll hands out everything, whatever the limit.
 func (s *Source) takeAll() (all []proxy.Delivery) {
-	for _, p := range s.inbox.parcels {
+	for _, p := range s.inbox.responses {
 		all = append(all, p.deliveries...)
 	}
-	s.inbox.parcels, s.flow.out = nil, s.flow.out.Plus(s.inbox.size)
-	s.vacate(s.inbox.size)
+	s.inbox.responses, s.flow.out = nil, s.flow.out.Plus(s.inbox.size)
+	s.removeFromInbox(s.inbox.size)
 	return all
 }
 
 // evict drops messages from the inbox by ack ID, and returns their leases.
 func (s *Source) evict(unwanted map[string]bool) (evicted []proxy.Lease) {
-	s.inbox.parcels = slices.DeleteFunc(s.inbox.parcels, func(p *parcel) bool {
+	s.inbox.responses = slices.DeleteFunc(s.inbox.responses, func(p *response) bool {
 		p.deliveries = slices.DeleteFunc(p.deliveries, func(d proxy.Delivery) bool {
 			if unwanted[d.Lease.ID] {
 				evicted = append(evicted, d.Lease)
-				s.vacate(d.Lease.Limits)
+				s.removeFromInbox(d.Lease.Limits)
 			}
 			return unwanted[d.Lease.ID]
 		})
@@ -117,10 +118,11 @@ func (s *Source) evict(unwanted map[string]bool) (evicted []proxy.Lease) {
 	return evicted
 }
 
-// vacate notes that messages have left the inbox.
-func (s *Source) vacate(size proxy.Limits) {
+// removeFromInbox notes that messages have left the inbox.
+func (s *Source) removeFromInbox(size proxy.Limits) {
 	wasFull := s.inbox.full()
-	if s.inbox.size = s.inbox.size.Minus(size); wasFull && !s.inbox.full() {
+	s.inbox.size = s.inbox.size.Minus(size)
+	if wasFull && !s.inbox.full() {
 		s.changed.Broadcast()
 		s.replan.Send()
 	}
@@ -133,7 +135,7 @@ func (s *Source) keepInbox() {
 	defer ticker.Stop()
 	for {
 		select {
-		case <-s.bounce:
+		case <-s.turnBack:
 		case <-ticker.C:
 		case <-s.ctx.Done():
 			return
@@ -141,13 +143,13 @@ func (s *Source) keepInbox() {
 		s.mu.Lock()
 		now := time.Now()
 		s.keys.expireBarriers(now.Add(-s.lease))
-		bounced := s.inbox.takeBounced()
+		turnedBack := s.inbox.takeTurnedBack()
 		// The proxy counts a lease from Receive, and extends it when half is gone.
 		aging := s.inbox.renew(now.Add(-s.lease/5), now)
 		s.mu.Unlock()
 
 		ctx, cancel := context.WithTimeout(s.ctx, s.lease/5)
-		_, _ = s.send(ctx, proxy.Release, 0, bounced)
+		_, _ = s.send(ctx, proxy.Release, 0, turnedBack)
 		_, _ = s.send(ctx, proxy.Extend, s.lease, aging)
 		cancel()
 	}
@@ -155,7 +157,7 @@ func (s *Source) keepInbox() {
 
 // renew returns the leases that began by cutoff, and dates them now.
 func (in *inbox) renew(cutoff, now time.Time) (leases []proxy.Lease) {
-	for _, p := range in.parcels {
+	for _, p := range in.responses {
 		if p.leasedAt.After(cutoff) {
 			continue
 		}

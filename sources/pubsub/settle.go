@@ -48,8 +48,8 @@ func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 	for i := range leases {
 		s.flow.out = s.flow.out.Minus(leases[i].Limits)
 	}
-	s.discharge(leases)
-	if len(s.inbox.parcels) > 0 {
+	s.releaseGrants(leases)
+	if len(s.inbox.responses) > 0 {
 		s.arrived.Send()
 	}
 	return lost, err
@@ -76,9 +76,9 @@ func (s *Source) finish(ctx context.Context, op proxy.Op, leases []proxy.Lease) 
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.discharge(later)
+	s.releaseGrants(later)
 	s.inbox.handingBack--
-	s.bounce.Send()
+	s.turnBack.Send()
 	return lost, err
 }
 
@@ -184,7 +184,8 @@ func chunks[T any](items []T, maxCount, maxBytes int, size func(*T) int) iter.Se
 		for len(items) > 0 {
 			n, bytes := 1, size(&items[0])
 			for ; n < min(len(items), maxCount); n++ {
-				if bytes += size(&items[n]); bytes > maxBytes {
+				bytes += size(&items[n])
+				if bytes > maxBytes {
 					break
 				}
 			}

@@ -53,12 +53,12 @@ type Source struct {
 	// What the broker says of the subscription.
 	ordered, exactlyOnce atomic.Bool
 
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	workers sync.WaitGroup
-	replan  wake.Signal // for manage
-	arrived wake.Signal // for Receive
-	bounce  wake.Signal // for keepInbox
+	ctx      context.Context // ends at Close
+	cancel   context.CancelFunc
+	workers  sync.WaitGroup
+	replan   wake.Signal // for manage
+	arrived  wake.Signal // for Receive
+	turnBack wake.Signal // for keepInbox
 
 	topics topicChecks
 
@@ -78,7 +78,7 @@ func New(conn grpc.ClientConnInterface, opts Options) *Source {
 	s := &Source{
 		conn: conn, opts: opts, clientID: rand.Text(),
 		lease:  max(opts.clamp(defaultLease), rules.MinAckDeadline),
-		replan: wake.New(), arrived: wake.New(), bounce: wake.New(),
+		replan: wake.New(), arrived: wake.New(), turnBack: wake.New(),
 		flow: flow{streams: map[uint64]*stream{}},
 		keys: keys{leased: map[string][]leased{}, barriers: map[string]*barrier{}},
 	}
@@ -112,7 +112,7 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 			s.flow.wanted = true
 			s.replan.Send()
 		}
-		if changed, err := s.health.news(); changed {
+		if changed, err := s.health.report(); changed {
 			return nil, err
 		}
 		if deliveries := s.take(); len(deliveries) > 0 {
@@ -150,7 +150,7 @@ func (s *Source) Close() error {
 	s.mu.Lock()
 	s.closed = true
 	left := s.stop()
-	unwanted := s.inbox.takeBounced()
+	unwanted := s.inbox.takeTurnedBack()
 	s.mu.Unlock()
 	s.cancel()
 	s.arrived.Send()

@@ -18,9 +18,9 @@ import (
 
 const (
 	keepaliveInterval = 30 * time.Second
-	// answerTimeout is how long a broker that answers keepalives may take to.
+	// answerTimeout is how long an answer to a keepalive may take, from a broker that answers them.
 	answerTimeout = 15 * time.Second
-	// proofDelay is how long a silent stream must last to show that any other broker works.
+	// proofDelay is how long a silent stream must last to show that a broker works, if it answers no keepalives.
 	proofDelay = 2 * time.Second
 	// retireTimeout is how long a half-closed stream has to end.
 	retireTimeout = time.Second
@@ -42,8 +42,8 @@ const (
 // A stream is one StreamingPull call.
 type stream struct {
 	id      uint64       // the Index of its leases
-	grant   proxy.Limits // its part of limit
-	limit   proxy.Limits // the source's, when it opened
+	grant   proxy.Limits // the part of limit that the broker enforces on this stream
+	limit   proxy.Limits // the source's limit when the stream opened
 	retired chan struct{}
 	cancel  context.CancelCauseFunc
 
@@ -51,7 +51,7 @@ type stream struct {
 	state     streamState
 	held      proxy.Limits // received on it and unsettled
 	started   bool         // it has a connection
-	proven    bool         // it has shown that the broker works
+	working   bool         // it has shown that the broker works
 	responses int
 
 	// How long it has waited for room in the inbox, over its last window of bytes.
@@ -74,7 +74,7 @@ func (s *Source) open(grant proxy.Limits, now time.Time) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if st.state == open {
-			s.health.fail(pulling.failed(s.opts.Subscription, err), err, st.proven)
+			s.health.fail(pulling.failed(s.opts.Subscription, err), err, st.working)
 		}
 		st.state = ended
 		f.forgetIfSettled(st)
@@ -112,7 +112,7 @@ func (s *Source) pull(ctx context.Context, st *stream) error {
 	s.mu.Lock()
 	st.started = true
 	s.mu.Unlock()
-	sender.Go(func() { s.tend(ctx, st, call) })
+	sender.Go(func() { s.sendAndWatch(ctx, st, call) })
 
 	for {
 		var response wire.Recycled
@@ -134,14 +134,15 @@ func (s *Source) accept(st *stream, deliveries []proxy.Delivery, size int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	st.responses++
-	s.prove(st)
+	s.markWorking(st)
 	if len(deliveries) == 0 {
 		s.health.answersKeepalives = true
 		return
 	}
 	s.store(st, deliveries)
 
-	if st.windowUsed += size; st.windowUsed >= streamWindow {
+	st.windowUsed += size
+	if st.windowUsed >= streamWindow {
 		st.windowUsed, st.blockedFor = 0, 0
 	}
 	if s.inbox.full() {
@@ -157,18 +158,18 @@ func (s *Source) accept(st *stream, deliveries []proxy.Delivery, size int) {
 	}
 }
 
-func (s *Source) prove(st *stream) {
-	if !st.proven {
-		st.proven = true
+func (s *Source) markWorking(st *stream) {
+	if !st.working {
+		st.working = true
 		s.health.succeed()
 		s.replan.Send()
 		s.arrived.Send()
 	}
 }
 
-// tend is a stream's sending side and its watchdog. It ignores failed sends,
+// sendAndWatch is a stream's sending side and its watchdog. It ignores failed sends,
 // whose cause the reader gets.
-func (s *Source) tend(ctx context.Context, st *stream, call grpc.ClientStream) {
+func (s *Source) sendAndWatch(ctx context.Context, st *stream, call grpc.ClientStream) {
 	sleep := func(d time.Duration) (stillOpen bool) {
 		select {
 		case <-time.After(d):
@@ -193,7 +194,7 @@ func (s *Source) tend(ctx context.Context, st *stream, call grpc.ClientStream) {
 		}
 		s.mu.Lock()
 		if !s.health.answersKeepalives {
-			s.prove(st)
+			s.markWorking(st)
 		}
 		s.mu.Unlock()
 

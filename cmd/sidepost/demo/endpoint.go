@@ -85,7 +85,8 @@ func (e *endpoint) show(ctx context.Context, out io.Writer, r *run) error {
 		select {
 		case p := <-e.pushes:
 			id, err := p.check(ctx, verifier, r.ids)
-			if p.verdict <- err; err != nil {
+			p.verdict <- err
+			if err != nil {
 				return fmt.Errorf("the endpoint refused a push: %w", err)
 			}
 			bodies[id] = p.body

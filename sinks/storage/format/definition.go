@@ -54,7 +54,8 @@ func checkExtensible(root *avro.Type) error {
 	}
 	// The inner records would be read as having the new fields too.
 	inner := map[*avro.Type]bool{}
-	if collect(root, inner); inner[root] {
+	collect(root, inner)
+	if inner[root] {
 		return fmt.Errorf("whose record %q contains itself", root.Name)
 	}
 	return nil
