@@ -1,0 +1,59 @@
+package pace
+
+import (
+	"cmp"
+	"time"
+)
+
+// A review looks for refusals that come whatever the load, such as those of one
+// broken instance among several, for which slowing down would never end. If
+// refusals stay frequent while the rate falls, it ignores that many and some more. A real limit then
+// soon shows itself, by refusing still more.
+type review struct {
+	runs, requests int           // runs of refusals, and all requests, since the last look
+	bestGap        time.Duration // the least since the last look
+	failedTrials   int
+	tolerance      float64 // the credit that each request earns
+	credit         float64 // a refusal costs 1
+}
+
+const (
+	reviewRuns = 6
+	// usualShare is more runs of refusals for each request than probing causes.
+	usualShare   = 0.07
+	maxTolerance = 0.7
+	maxCredit    = 12
+)
+
+func (v *review) start(running int) {
+	v.requests++
+	v.credit = min(v.credit+v.tolerance, maxCredit+v.tolerance*float64(running))
+}
+
+func (v *review) tolerates() bool {
+	if v.credit >= 1 {
+		v.credit--
+		return true
+	}
+	if v.tolerance > 0 {
+		*v = review{failedTrials: v.failedTrials + 1}
+	}
+	return false
+}
+
+// refused counts a run of refusals at the given gap, and reports whether a trial begins.
+func (v *review) refused(gap time.Duration) (trial bool) {
+	v.runs++
+	if v.runs < reviewRuns<<min(v.failedTrials, 5) {
+		v.bestGap = min(cmp.Or(v.bestGap, gap), cmp.Or(gap, v.bestGap))
+		return false
+	}
+	share := float64(v.runs) / float64(v.requests)
+	v.runs, v.requests = 0, 0
+	if share < usualShare || gap <= v.bestGap*11/10 {
+		v.bestGap = gap
+		return false
+	}
+	v.tolerance, v.credit = min(3*share, maxTolerance), maxCredit/2
+	return true
+}
