@@ -4,6 +4,8 @@ import "errors"
 
 const (
 	maxDepth = 10_000
+	// maxNameBytes bounds a full name, whose namespace every inner type repeats.
+	maxNameBytes = 512
 
 	// A few bytes can declare any number of nulls or empty records, so values
 	// are rationed. The base covers all that a 10 MB message can spell out in JSON.

@@ -154,6 +154,9 @@ func (p *parser) define(kind Kind, d *declaration, namespace string) (*Type, err
 		namespace = *d.Namespace
 	}
 	t := &Type{Kind: kind, Name: qualify(d.Name, namespace), aliases: d.Aliases, positions: map[string]int{}}
+	if len(t.Name) > maxNameBytes {
+		return nil, fmt.Errorf("the full name %.40s… has more than %d bytes; use a shorter name or namespace", t.Name, maxNameBytes)
+	}
 	switch {
 	case unqualified(t.Name) == "":
 		return nil, fmt.Errorf(`the %s needs a "name"`, kind)

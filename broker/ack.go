@@ -148,7 +148,7 @@ func (s *Subscription) nack(seqs []uint64, cause deadletter.Cause, now time.Time
 		if cause.Transform { // no client paces these failures
 			wait = max(wait, rules.PushBackoff.Delay(attempt))
 		}
-		b.fail(seq, l.ticket.Key != "", now, wait)
+		b.fail(seq, 1, l.ticket.Key != "", now, wait)
 		if maxAttempts > 0 && attempt >= maxAttempts {
 			l.free()
 			p.leases[seq] = l

@@ -149,8 +149,8 @@ func (b *backlog) ack(t Ticket) {
 	}
 }
 
-// fail counts a failed attempt of a message, and keeps it from going out for a while.
-func (b *backlog) fail(seq uint64, ordered bool, now time.Time, wait time.Duration) {
+// fail adds to the attempts of a message, and keeps it from going out for a while.
+func (b *backlog) fail(seq uint64, attempts int, ordered bool, now time.Time, wait time.Duration) {
 	due, dueMilli := now.Add(wait), int64(0)
 	if wait > 0 {
 		dueMilli = due.UnixMilli() + 1 // rounded up, so never early
@@ -163,7 +163,7 @@ func (b *backlog) fail(seq uint64, ordered bool, now time.Time, wait time.Durati
 		b.uncounted.Add(seq)
 		return
 	}
-	b.failures[seq] = failure{f.count + 1, dueMilli}
+	b.failures[seq] = failure{f.count + attempts, dueMilli}
 	b.edits.failures++
 }
 

@@ -144,8 +144,8 @@ func (b *Broker) announce(apply func()) {
 func (s *Subscription) unsaved() (writes []write, markSaved func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	edits, idle := s.backlog.edits, s.idle()
-	if edits.progress != s.savedEdits.progress || idle != s.savedIdle {
+	edits, idle, trouble := s.backlog.edits, s.idle(), s.troubleSince.Load()
+	if edits.progress != s.savedEdits.progress || idle != s.savedIdle || trouble != s.savedTrouble {
 		writes = append(writes, s.progressWrite())
 	}
 	failuresSavedAt := s.failuresSavedAt
@@ -160,5 +160,7 @@ func (s *Subscription) unsaved() (writes []write, markSaved func()) {
 	if len(writes) == 0 {
 		return nil, nil
 	}
-	return writes, func() { s.savedEdits, s.savedIdle, s.failuresSavedAt = edits, idle, failuresSavedAt }
+	return writes, func() {
+		s.savedEdits, s.savedIdle, s.savedTrouble, s.failuresSavedAt = edits, idle, trouble, failuresSavedAt
+	}
 }

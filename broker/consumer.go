@@ -8,6 +8,7 @@ import (
 
 	"github.com/sidepost/sidepost/broker/seglog"
 	"github.com/sidepost/sidepost/internal/recycle"
+	"github.com/sidepost/sidepost/internal/wake"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 )
@@ -28,6 +29,7 @@ type Consumer struct {
 	perKey int
 	limit  atomic.Pointer[Room] // nil until Allow
 	flow   flow
+	waiter waiter
 }
 
 // Consume returns a consumer that holds at most perKey messages of one
@@ -35,14 +37,14 @@ type Consumer struct {
 func (s *Subscription) Consume(perKey int) *Consumer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return &Consumer{s: s, epoch: s.backlog.epoch, holder: s.backlog.nextSerial(), perKey: perKey}
+	return &Consumer{s: s, epoch: s.backlog.epoch, holder: s.backlog.nextSerial(), perKey: perKey, waiter: waiter{signal: wake.New()}}
 }
 
 // Allow sets how much may be leased and unsettled, by [message.Message.Size].
 // It does not take the subscription's lock, which is held across disk reads.
 func (c *Consumer) Allow(limit Room) {
 	c.limit.Store(&limit)
-	c.s.wake.all()
+	c.waiter.signal.Send()
 }
 
 // Lease waits for messages, and passes each to take, which must not call the
@@ -80,7 +82,7 @@ func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, memo
 		return size
 	}
 	defer func() { arena.Release() }()
-	return c.s.await(ctx, func() (pass, error) {
+	return c.s.await(ctx, &c.waiter, func() (pass, error) {
 		if limit := c.limit.Load(); limit != nil {
 			c.flow.limit = *limit
 		}
@@ -103,16 +105,38 @@ func (c *Consumer) Ack(tickets []Ticket, bytes int) {
 
 // Retry hands back messages that failed, to return after the delay.
 func (c *Consumer) Retry(tickets []Ticket, bytes int, delay time.Duration) {
+	c.handBack(tickets, bytes, 1, delay)
+}
+
+// Release hands back messages without counting an attempt, to return after the delay.
+func (c *Consumer) Release(tickets []Ticket, bytes int, delay time.Duration) {
+	c.handBack(tickets, bytes, 0, delay)
+}
+
+func (c *Consumer) handBack(tickets []Ticket, bytes, attempts int, delay time.Duration) {
 	b, now := &c.s.backlog, time.Now()
 	c.settle(tickets, bytes, func(t Ticket) {
-		b.each(t, func(seq uint64) { b.fail(seq, t.Key != "", now, delay) })
+		if attempts > 0 || delay > 0 {
+			b.each(t, func(seq uint64) { b.fail(seq, attempts, t.Key != "", now, delay) })
+		}
 		b.release(t)
 	})
 }
 
-// Release hands back messages without counting an attempt.
-func (c *Consumer) Release(tickets []Ticket, bytes int) {
-	c.settle(tickets, bytes, c.s.backlog.release)
+// TroubleSince returns what KeepTroubleSince was last given, by any consumer.
+func (c *Consumer) TroubleSince() time.Time {
+	if millis := c.s.troubleSince.Load(); millis > 0 {
+		return time.UnixMilli(millis)
+	}
+	return time.Time{}
+}
+
+// KeepTroubleSince stores since when nothing could be delivered, with the next
+// checkpoint. The zero time clears it. Like Allow, it takes no lock.
+func (c *Consumer) KeepTroubleSince(since time.Time) {
+	if millis := max(since.UnixMilli(), 0); c.s.troubleSince.Swap(millis) != millis {
+		c.s.broker.dirty.Send()
+	}
 }
 
 func (c *Consumer) settle(tickets []Ticket, bytes int, apply func(Ticket)) {
@@ -124,6 +148,7 @@ func (c *Consumer) settle(tickets []Ticket, bytes int, apply func(Ticket)) {
 		c.flow.add(-t.Count, 0)
 		apply(t)
 	}
+	c.waiter.signal.Send()
 	s.settled()
 }
 

@@ -16,7 +16,8 @@ const (
 
 // pulls is the messages that are out with pull clients.
 type pulls struct {
-	leases map[uint64]lease // by sequence number
+	leases  map[uint64]lease // by sequence number
+	atLimit bool             // a client has found maxLeases of them
 	// Deliveries are numbered from the time, so an ID from before a restart is never current.
 	lastDelivery uint64
 	voidThrough  uint64 // deliveries up to here were before the last seek
@@ -54,6 +55,7 @@ func (p *pulls) stopTimer() {
 func (l *lease) free() {
 	if l.stream != nil {
 		l.stream.flow.add(-1, -l.size)
+		l.stream.waiter.signal.Send()
 		l.stream = nil
 	}
 }
@@ -117,7 +119,7 @@ func (s *Subscription) expireBy(t time.Time) {
 func (s *Subscription) expire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pulls.wakeAt = (time.Time{})
+	s.pulls.wakeAt = time.Time{}
 	if s.usable() != nil {
 		return
 	}

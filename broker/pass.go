@@ -63,9 +63,10 @@ type pass struct {
 
 // await runs passes until one leases something. Plan sets up each pass, under
 // the lock. One pass runs even if ctx has already ended.
-func (s *Subscription) await(ctx context.Context, plan func() (pass, error)) error {
+func (s *Subscription) await(ctx context.Context, w *waiter, plan func() (pass, error)) error {
+	defer s.waiters.leave(w)
 	for {
-		changed := s.wake.next()
+		s.waiters.getInLine(w)
 		p, due, err := s.runPass(plan)
 		if p.taken > 0 || err != nil {
 			return err
@@ -76,12 +77,15 @@ func (s *Subscription) await(ctx context.Context, plan func() (pass, error)) err
 		if p.budget <= 0 {
 			continue
 		}
+		if !p.hasRoom() {
+			s.waiters.stepAside(w)
+		}
 		var delayOver <-chan time.Time
 		if !due.IsZero() {
 			delayOver = time.After(time.Until(due))
 		}
 		select {
-		case <-changed:
+		case <-w.signal:
 		case <-delayOver:
 		case <-ctx.Done():
 			return ctx.Err()

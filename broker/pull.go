@@ -13,6 +13,7 @@ import (
 
 	"github.com/sidepost/sidepost/broker/seglog"
 	"github.com/sidepost/sidepost/internal/recycle"
+	"github.com/sidepost/sidepost/internal/wake"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/rules"
@@ -29,6 +30,7 @@ const (
 type Stream struct {
 	s        *Subscription
 	flow     flow
+	waiter   waiter
 	deadline time.Duration
 	perKey   int
 	settings *pubsubpb.Subscription // that the current Next began with
@@ -45,7 +47,7 @@ func (s *Subscription) OpenStream(limit Room, deadline time.Duration) (*Stream, 
 	s.streams++
 	s.active = time.Now()
 	// One key that is slow or stuck must leave the client room for the others.
-	return &Stream{s: s, flow: flow{limit: limit}, deadline: deadline, perKey: max(limit.Messages/4, 1)}, nil
+	return &Stream{s: s, flow: flow{limit: limit}, waiter: waiter{signal: wake.New()}, deadline: deadline, perKey: max(limit.Messages/4, 1)}, nil
 }
 
 func (s *Subscription) pullable() error {
@@ -121,10 +123,11 @@ func (st *Stream) lease(ctx context.Context, most int, take func(ackID, seglog.R
 		take(s.grant(st, r, t, expires), r, t, attempt, room)
 		return len(r.Body)
 	}
-	return s.await(ctx, func() (pass, error) {
+	return s.await(ctx, &st.waiter, func() (pass, error) {
 		if s.Settings() != st.settings {
 			return pass{}, errUpdated
 		}
+		s.pulls.atLimit = len(s.pulls.leases) >= maxLeases || s.pulls.atLimit
 		room, expires = st.flow.room(Room{min(most, maxLeases-len(s.pulls.leases)), responseBytes}), time.Now().Add(st.deadline)
 		// A holder for this response alone: a key has one batch out at a time.
 		return pass{room: room, holder: s.backlog.nextSerial(), perKey: st.perKey, take: grant}, s.pullable()

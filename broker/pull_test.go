@@ -49,6 +49,33 @@ func TestEachSubscriptionGetsWhatFollowsItsCreation(t *testing.T) {
 	})
 }
 
+func TestEveryWaitingStreamWithRoomGetsItsTurn(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c, got := r.subscribe("s", &settings{}), make(chan received, 1000)
+		var streams sync.WaitGroup
+		defer streams.Wait()
+		for i := range 100 {
+			st := c.stream(broker.Room{Messages: 1, Bytes: 1 << 20}, time.Hour)
+			streams.Go(func() {
+				// Half give up before anything comes, and must pass their turn on.
+				for messages := c.next(st, 1, time.Duration(1+i%2*60)*time.Second); messages != nil; messages = c.next(st, 1, time.Minute) {
+					got <- messages
+				}
+			})
+		}
+		pass(2 * time.Second)
+		r.publish(strings.Repeat("m ", 60))
+		pass(time.Second)
+		equal(r, "leased, one to each", len(got), 50)
+		for range 5 {
+			c.ack(<-got...)
+			c.nack(<-got...)
+		}
+		pass(time.Second)
+		equal(r, "leased once there is room", len(got), 50)
+	})
+}
+
 func TestWaitingPullWakes(t *testing.T) {
 	scenario(t, broker.Options{}, func(r *rig) {
 		c, other := r.subscribe("s", &settings{}), r.subscribe("other", &settings{Topic: deadTopic})

@@ -15,7 +15,7 @@ import (
 //	topics         1 Topic, named "_deleted-topic_" once it is deleted
 //	manifests      by topic: a seglog.Manifest, in that package's encoding
 //	subscriptions  1 Subscription  2 topic ID  3 first sequence number  4 declared
-//	progress       by subscription: 1 unacked set  2 horizon  3 time idle, s
+//	progress       by subscription: 1 unacked set  2 horizon  3 time idle, s  4 in trouble since, Unix ms
 //	failures       by subscription: repeated 1 {1 sequence number  2 count  3 due, Unix ms}
 //	snapshots      1 unacked set  2 horizon  3 {1 Snapshot}  4 topic ID
 //	policies       by resource: 1 google.iam.v1.Policy

@@ -37,7 +37,9 @@ type Subscription struct {
 	first    uint64                                // the topic's end when it was created
 	settings atomic.Pointer[pubsubpb.Subscription] // never modified, only replaced
 	filter   *filter.Filter
-	wake     broadcast
+	waiters  waiters
+	// troubleSince is since when nothing could be delivered, in Unix milliseconds, or zero.
+	troubleSince atomic.Int64
 
 	mu         sync.Mutex
 	origin     Origin
@@ -50,6 +52,7 @@ type Subscription struct {
 
 	// Under Broker.writing:
 	savedEdits      edits
+	savedTrouble    int64
 	savedIdle       time.Duration
 	failuresSavedAt time.Time
 	loggedExpired   uint64
@@ -71,7 +74,7 @@ func (s *Subscription) apply(settings *pubsubpb.Subscription, origin Origin) {
 	s.settings.Store(settings)
 	s.origin, s.active = origin, time.Now()
 	s.transforms = sync.OnceValues(func() (*transform.Chain, error) { return transform.Compile(settings.GetMessageTransforms()) })
-	s.wake.all()
+	s.waiters.wakeAll()
 }
 
 func (b *Broker) addSubscription(s *Subscription) {
@@ -189,7 +192,7 @@ func (s *Subscription) end(reason error) {
 	defer s.mu.Unlock()
 	s.ended = reason
 	s.pulls.stopTimer()
-	s.wake.all()
+	s.waiters.wakeAll()
 }
 
 // usable reports why messages cannot be leased or settled.
@@ -202,7 +205,11 @@ func (s *Subscription) usable() error {
 
 // settled wakes readers and the checkpointer after a change to the backlog.
 func (s *Subscription) settled() {
-	s.wake.all()
+	if s.pulls.atLimit { // no client was in line, for want of room
+		s.pulls.atLimit = false
+		s.waiters.wakeAll()
+	}
+	s.waiters.wakeOne()
 	s.broker.dirty.Send()
 }
 

@@ -88,7 +88,7 @@ func (s *Subscription) dropExpired(now time.Time) error {
 	}
 	if dropped := s.backlog.expired - s.loggedExpired; dropped > 0 {
 		s.loggedExpired = s.backlog.expired
-		s.wake.all()
+		s.waiters.wakeAll()
 		s.broker.opts.Log.Warn("unacked messages dropped at the end of their retention", "subscription", s.name, "messages", dropped)
 	}
 	return nil

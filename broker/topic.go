@@ -58,7 +58,7 @@ func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.
 		OnAppend: func() {
 			b.recount(t)
 			for _, s := range t.subscriptions() {
-				s.wake.all()
+				s.waiters.wakeOne()
 			}
 			b.dirty.Send()
 		},

@@ -106,7 +106,8 @@ func readUnacked(f fields) (unacked, error) {
 
 func (s *Subscription) progressWrite() write {
 	value := appendUnacked(nil, &s.backlog.unacked)
-	return write{progressBucket, s.id, wire.AppendVarint(value, 3, uint64(s.idle()/time.Second))}
+	value = wire.AppendVarint(value, 3, uint64(s.idle()/time.Second))
+	return write{progressBucket, s.id, wire.AppendVarint(value, 4, uint64(s.troubleSince.Load()))}
 }
 
 func (s *Subscription) loadProgress(value []byte) error {
@@ -114,6 +115,8 @@ func (s *Subscription) loadProgress(value []byte) error {
 	if err != nil {
 		return err
 	}
+	s.savedTrouble = int64(f[4].number)
+	s.troubleSince.Store(s.savedTrouble)
 	s.savedIdle = time.Duration(f[3].number) * time.Second
 	s.active = time.Now().Add(-s.savedIdle)
 	s.backlog.unacked, err = readUnacked(f)

@@ -24,6 +24,9 @@ type Config struct {
 	Source  Source `env:"SOURCE, default=embedded"`
 	File    string `env:"CONFIG"`
 
+	// MaxMemory is what the whole process aims to stay under. It is always set.
+	MaxMemory int64 `env:"MAX_MEMORY"`
+
 	DataDir      string `env:"DATA_DIR, default=./sidepost-data"`
 	MaxDiskBytes int64  `env:"MAX_DISK_BYTES"` // 0 sets no limit
 
@@ -128,6 +131,7 @@ type Delivery struct {
 	MaxDurationPerAckExtension time.Duration `env:"MAX_DURATION_PER_ACK_EXTENSION"`
 
 	PushTimeout        time.Duration `env:"PUSH_TIMEOUT"`
+	PushMinConcurrency int           `env:"PUSH_MIN_CONCURRENCY"`
 	PushMaxConcurrency int           `env:"PUSH_MAX_CONCURRENCY"`
 	PushRateLimit      float64       `env:"PUSH_RATE_LIMIT"` // per second
 	PushReadyURL       string        `env:"PUSH_READY_URL"`

@@ -1,14 +1,18 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
+	"math"
 	"net"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/internal/netguard"
@@ -33,6 +37,7 @@ func (l *loader) checkProcess(others map[string]string) {
 	}
 	l.checkVariableFeatures()
 	l.checkProject(others["GOOGLE_CLOUD_PROJECT"])
+	l.checkMemory()
 	l.checkListeners()
 	l.checkSigner()
 	l.checkNATS()
@@ -58,6 +63,21 @@ func (l *loader) checkProject(googleCloudProject string) {
 	} else if err := resource.CheckProject(c.Project); err != nil {
 		l.faults.Addf(setting, c.Project, "%v", err)
 		c.Project = defaultProject // so that no name repeats the fault
+	}
+}
+
+const (
+	defaultMaxMemory = 512 << 20
+	minMaxMemory     = 64 << 20
+)
+
+func (l *loader) checkMemory() {
+	c := l.config
+	if c.MaxMemory == 0 {
+		container, _ := memlimit.FromCgroup() // zero without a limit, or outside Linux
+		c.MaxMemory = cmp.Or(int64(min(container, math.MaxInt)), defaultMaxMemory)
+	} else if c.MaxMemory < minMaxMemory {
+		l.report("MAX_MEMORY", "must be at least 64MiB, most of which an idle process takes")
 	}
 }
 
@@ -161,6 +181,9 @@ func (d Delivery) check(allowed rules.Options, report reporter) {
 	extension("MAX_DURATION_PER_ACK_EXTENSION", d.MaxDurationPerAckExtension)
 	if most := d.MaxDurationPerAckExtension; most >= rules.AckDeadlines.Min && d.MinDurationPerAckExtension > most {
 		report("MIN_DURATION_PER_ACK_EXTENSION", "must not exceed the maximum duration per extension, %s", units.FormatDuration(most))
+	}
+	if most := d.PushMaxConcurrency; most > 0 && d.PushMinConcurrency > most {
+		report("PUSH_MIN_CONCURRENCY", "must not exceed the maximum concurrency, %d", most)
 	}
 	if d.PushReadyURL != "" {
 		if err := allowed.CheckURL(d.PushReadyURL); err != nil {

@@ -124,7 +124,7 @@ func (v variable) canonical(value string) (string, error) {
 	case v.Type == reflect.TypeFor[time.Duration]():
 		d, err := units.ParseDuration(value)
 		return d.String(), err
-	case strings.HasSuffix(v.name, "_BYTES"):
+	case strings.HasSuffix(v.name, "_BYTES"), v.name == "MAX_MEMORY":
 		size, err := units.ParseSize(value)
 		return strconv.FormatInt(size, 10), err
 	case kind == reflect.Bool:

@@ -16,19 +16,41 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.subscription }} is falling behind"
-          description: Raise the concurrency or rate limit, or add replicas.
+          description: sidepost_limited_by, or `sidepost status`, says what holds it back.
       # The only rule to fire when the broker cannot be pulled: nothing is then
       # delivered, and source pubsub has no backlog metrics.
       - alert: SidepostNotDelivering
-        expr: sum without (state) (sidepost_state{state!~"ACTIVE|STOPPED"}) > 0
+        expr: sum without (state) (sidepost_state{state!~"ACTIVE|FAILING|STOPPED"}) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.subscription }} cannot use its broker or its destination"
           description: Run `sidepost status` for the cause and the remedy.
+      - alert: SidepostFailing
+        expr: sidepost_state{state="FAILING"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Every delivery of {{ $labels.subscription }} fails"
+          description: Run `sidepost status` for the reason, and roll back the last deploy if it is to blame. Retries wait meanwhile.
+      - alert: SidepostReplicaOnStandby
+        expr: sidepost_standby == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has left {{ $labels.subscription }} to the other replicas"
+          description: Its application is down or failing. Run `sidepost status` there.
+      - alert: SidepostShortOfResources
+        expr: avg_over_time(sidepost_limited_by{limit=~"memory|connections"}[15m]) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subscription }} is held back by Sidepost's {{ $labels.limit }}"
+          description: Raise SIDEPOST_MAX_MEMORY with the container's limit, or the limit on open files.
+      # Refusals that only set the pace are left out.
       - alert: SidepostDeliveriesFailing
         expr: |
-          sum without (class) (rate(sidepost_deliveries_total{class!="ack"}[5m]))
+          (sum without (class) (rate(sidepost_deliveries_total{class!="ack"}[5m])) - rate(sidepost_excused_failures_total[5m]))
             / sum without (class) (rate(sidepost_deliveries_total[5m])) > 0.1
         for: 15m
         labels: {severity: warning}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,12 +30,17 @@ func TestFullVolumeDrainsAndResumes(t *testing.T) {
 	ballast := filepath.Join(volume, "ballast")
 	must(t, os.WriteFile(ballast, make([]byte, 2<<20), 0o600))
 	rejecting := make(chan struct{})
-	app := serve(t, heldUntil(rejecting, answering(http.StatusInternalServerError)))
+	app := serve(t, heldUntil(rejecting, func(p push) int {
+		if p.text()[0] == '0' {
+			return http.StatusInternalServerError
+		}
+		return http.StatusOK
+	}))
 	p := start(t, app.variable(), withDeadLetters, "SIDEPOST_DATA_DIR="+filepath.Join(volume, "data"))
 	c := p.client()
 
-	publish := func() error { return c.tryPublish(strings.Repeat("x", 64<<10)) }
-	confirmed := 0
+	confirmed := 0 // every fourth becomes a dead letter, and until then keeps its segment
+	publish := func() error { return c.tryPublish(strings.Repeat(strconv.Itoa(confirmed%4), 64<<10)) }
 	fill := func() {
 		for publish() == nil {
 			confirmed++
@@ -55,7 +61,7 @@ func TestFullVolumeDrainsAndResumes(t *testing.T) {
 	fill()
 
 	close(rejecting)
-	for letters := 0; letters < confirmed; {
+	for letters := 0; letters < (confirmed+3)/4; {
 		var ackIDs []string
 		for _, m := range c.pull(deadSubscription, 1) {
 			ackIDs = append(ackIDs, m.AckId)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -128,6 +129,15 @@ func serve(t *testing.T, handle handler) *endpoint {
 	e := newEndpoint(t, handle)
 	e.Start()
 	return e
+}
+
+// startAt starts the endpoint on an address that closedAddress gave.
+func (e *endpoint) startAt(address string) {
+	e.t.Helper()
+	listener, err := net.Listen("tcp", address)
+	must(e.t, errors.Join(err, e.Listener.Close()))
+	e.Listener = listener
+	e.Start()
 }
 
 func serveTLS(t *testing.T, handle handler) *endpoint {

@@ -11,6 +11,14 @@ import (
 	"github.com/sidepost/sidepost/internal/standin/googletest"
 )
 
+// needProgram skips the test without a program that CI installs.
+func needProgram(t *testing.T, program string) {
+	t.Helper()
+	if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") != "true" {
+		t.Skip(program + " is not installed")
+	}
+}
+
 // tool returns a way to run one of Google's clients, with a stand-in for the
 // metadata server. Each run must succeed, and gives its output.
 func tool(t *testing.T, program string, env ...string) func(args ...string) string {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sidepost/sidepost/proxy/pace"
 )
 
 const (
@@ -28,12 +30,14 @@ type batch struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	open    bool
-	started time.Time
-	limit   Limits
-	size    Limits
-	closed  bool // it takes no more messages
-	probe   bool // it began during an outage
+	open             bool
+	started          time.Time
+	limit            Limits
+	size             Limits
+	closed           bool // it takes no more messages
+	probe            bool // it began during trouble
+	request          pace.Request
+	transformedBytes int // its part of Proxy.transformedBytes
 
 	items []*item // items[:added] are in the sink's batch
 	added int
@@ -58,6 +62,7 @@ func (p *Proxy) deliver() {
 	now := time.Now()
 	for p.begin(b, now) {
 		p.advance(now)
+		p.passOn(now)
 		err := p.send(b)
 		now = time.Now()
 		p.finish(b, err, now)
@@ -67,6 +72,7 @@ func (p *Proxy) deliver() {
 		b.cancel(nil)
 	}
 	p.advance(now)
+	p.passOn(now)
 }
 
 func (p *Proxy) begin(b *batch, now time.Time) bool {
@@ -75,12 +81,12 @@ func (p *Proxy) begin(b *batch, now time.Time) bool {
 	}
 	*b = batch{
 		ctx: b.ctx, cancel: b.cancel, items: b.items[:0], keys: b.keys[:0],
-		started: now, limit: p.shape.Batch, probe: p.pace.outage != nil,
+		started: now, limit: p.shape.Batch,
+	}
+	if p.trouble.active() {
+		p.beginProbe(b, now)
 	}
 	p.take(b)
-	if len(b.items) == 0 {
-		return false
-	}
 	if b.ctx == nil || b.ctx.Err() != nil {
 		b.ctx, b.cancel = context.WithCancelCause(p.work)
 	}
@@ -88,8 +94,7 @@ func (p *Proxy) begin(b *batch, now time.Time) bool {
 		p.filling = b
 	}
 	b.open = true
-	p.running++
-	p.pace.started(p.running, now)
+	p.enter(b, now)
 	return true
 }
 
@@ -101,7 +106,7 @@ func (p *Proxy) send(b *batch) error {
 	p.mu.Unlock()
 	out, err := p.sink.Open(b.ctx)
 	for err == nil {
-		n, addErr := p.add(out, b.items[b.added:])
+		n, addErr := p.add(b, out)
 		if addErr == nil && b.closed && !p.shape.Streams { // the usual push: no need for the lock
 			b.added += n
 			break
@@ -134,9 +139,10 @@ func (p *Proxy) send(b *batch) error {
 }
 
 // add runs without the lock. It returns how many items went in before an error.
-func (p *Proxy) add(out Batch, items []*item) (int, error) {
+func (p *Proxy) add(b *batch, out Batch) (int, error) {
+	items := b.items[b.added:]
 	for i, it := range items {
-		m, err := p.transformed(it)
+		m, err := p.transformed(b, it)
 		if err == nil {
 			err = out.Add(m)
 		}
@@ -152,6 +158,9 @@ func (p *Proxy) add(out Batch, items []*item) (int, error) {
 func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 	now := time.Now()
 	b.added += n
+	if n > 0 {
+		p.status.ownRefusals = 0
+	}
 	refused, isRefusal := errors.AsType[*Refused](err)
 	if isRefusal || errors.Is(err, ErrFull) || errors.Is(err, errDropped) {
 		rest := slices.Clone(b.items[b.added:])
@@ -170,7 +179,8 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 		case first.firstOfKey:
 			first.maxBatch = 0 // its next attempt may share a batch again
 			p.requeue(rest[1:]...)
-			p.fail(first, refused, refused.Reason, now)
+			p.status.noteOwnRefusal(first, refused, now)
+			p.fail(first, refused, refused.Reason, false, now)
 			b.closed = p.filling != b // the batch has room again
 		default: // it fails only as the first of its key, so it must start the next batch
 			first.maxBatch = 1
@@ -208,7 +218,7 @@ func (p *Proxy) dropPayloads(b *batch, now time.Time) {
 	}
 	clear(b.items)
 	b.items, b.added = b.items[:0], 0
-	b.closed = b.closed || b.leaseBytes >= maxLeaseBytes
+	b.closed = b.closed || b.leaseBytes >= min(maxLeaseBytes, p.account.share()/2)
 }
 
 // takeMore waits until b has more messages to add, or should be committed.
@@ -230,8 +240,8 @@ func (p *Proxy) takeMore(b *batch) bool {
 		}
 		held := p.flow.held
 		held.Bytes += held.Messages * stampBytes
-		starved := p.running == 1 && held.Reaches(p.flow.limit)
-		if b.closed || b.size.Messages == 0 || starved || b.probe || p.pace.outage != nil || !now.Before(closeAt) {
+		starved := p.running == 1 && held.Reaches(p.flow.limit) || p.account.inLine && b.size.Bytes >= reportStep
+		if b.closed || b.size.Messages == 0 || starved || b.probe || p.trouble.active() || !now.Before(closeAt) {
 			return false
 		}
 		if timer == nil {

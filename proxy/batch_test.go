@@ -193,7 +193,9 @@ func TestKeysRunInParallel(t *testing.T) {
 		for _, number := range series("/", 5) {
 			r.publish("a"+number, "b"+number, "c"+number, "d"+number)
 		}
-		r.start(push, proxy.Options{})
+		shape := push
+		shape.MinConcurrency = 8
+		r.start(shape, proxy.Options{})
 		r.finishOnce(5500 * time.Millisecond)
 		equal(r, "requests at once", r.most, 4)
 	})

@@ -53,29 +53,43 @@ func (p *Proxy) wanted() Limits {
 	f := &p.flow
 	want := Limits{math.MaxInt32, 1 << 40}
 	if !p.shape.Streams {
-		need := p.pace.window*min(p.shape.Batch.Messages, maxPrefetch) + 2*min(f.stalled.Messages, maxStalled)
+		need := p.window()*min(p.shape.Batch.Messages, maxPrefetch) + 2*min(f.stalled.Messages, maxStalled)
 		if p.shape.Adaptive {
 			need += min(max(f.recent, f.previous), maxPrefetch)
 		}
-		want = Limits{1 << bits.Len(uint(need)), defaultBytes}
+		want = Limits{1 << bits.Len(uint(need)), p.payloadLimit()}
 	}
-	return Limits{cmp.Or(p.opts.Outstanding.Messages, want.Messages), cmp.Or(p.opts.Outstanding.Bytes, want.Bytes)}
+	if p.shape.Streams {
+		want.Bytes = cmp.Or(p.opts.Outstanding.Bytes, want.Bytes)
+	}
+	want.Messages = cmp.Or(p.opts.Outstanding.Messages, want.Messages)
+	return want
 }
 
-// adjustLimit tells the source how much to lease. It only raises the limit or
-// pauses it; relax lowers it.
+// adjustLimit tells the source how much to lease. It does not lower the limit on
+// the number of messages; shrinkIdle does.
 func (p *Proxy) adjustLimit() {
-	f := &p.flow
-	if want := p.wanted(); want.Messages > f.limit.Messages {
-		f.limit = want
+	f, t := &p.flow, &p.trouble
+	p.account.report(p.memoryInUse())
+	if p.opts.Transforms != nil {
+		p.transformedLimit.Store(int64(p.account.share() / 2))
 	}
-	allow := f.limit
+	want := p.wanted()
+	f.limit.Messages = max(f.limit.Messages, want.Messages)
+	// The share moves with other subscriptions' traffic, so a small rise is not followed at once.
+	if want.Bytes < f.limit.Bytes || want.Bytes > 2*f.limit.Bytes {
+		f.limit.Bytes = want.Bytes
+	}
+	allow, probesOnly := f.limit, t.active() && (!t.blamesMessages() || t.standby.on)
 	switch {
-	case p.draining || p.pace.notReady != nil:
+	case p.draining || p.notReady != nil || p.resting, probesOnly && !t.blamesMessages() && f.held != f.stalled:
 		allow = Limits{}
-	case p.pace.outage != nil && f.held != f.stalled:
+		p.account.leaveLine()
+	case p.waitsForMemory():
 		allow = Limits{}
-	case p.pace.outage != nil: // one message to probe with
+	case probesOnly && t.blamesMessages():
+		allow.Messages = min(allow.Messages, 2<<bits.Len(uint(f.stalled.Messages)))
+	case probesOnly:
 		allow.Messages = min(allow.Messages, f.held.Messages+1)
 	}
 	if allow != f.allowed {
@@ -84,24 +98,32 @@ func (p *Proxy) adjustLimit() {
 	}
 }
 
-// shrinkIdle shrinks a window and a limit that are larger than the traffic needs.
-// It reports whether there is nothing left to shrink.
+// shrinkIdle lowers a limit that is larger than the traffic needs. It reports
+// whether there is no traffic.
 func (p *Proxy) shrinkIdle(now time.Time) bool {
 	p.flow.countDelivered(0, now)
-	rested := p.pace.shrinkIdle(p.running)
-	if want := p.wanted(); want.Messages*4 <= p.flow.limit.Messages {
-		p.flow.limit = want
+	want := p.wanted()
+	if want.Messages*4 <= p.flow.limit.Messages {
+		p.flow.limit.Messages = want.Messages
 	}
-	return rested && p.flow.recent+p.flow.previous == 0
+	p.flow.limit.Bytes = want.Bytes
+	return p.flow.recent+p.flow.previous == 0
 }
 
 func (p *Proxy) hasRoom() bool {
 	f := &p.flow
-	return !p.shape.Streams || (f.queued.Bytes-f.stalled.Bytes < streamBytes && f.stalled.Bytes < p.payloadLimit())
+	return !p.shape.Streams || (f.queued.Bytes-f.stalled.Bytes < min(streamBytes, p.payloadLimit()) && f.stalled.Bytes < p.payloadLimit())
 }
 
-// payloadLimit bounds the payloads in memory, even where the flow limit does not.
-func (p *Proxy) payloadLimit() int { return cmp.Or(p.opts.Outstanding.Bytes, defaultBytes) }
+// payloadLimit bounds the payloads in memory, even where the flow limit does
+// not. The rest of the proxy's share of the budget is for their copies.
+func (p *Proxy) payloadLimit() int {
+	share := p.account.share()
+	if p.shape.BufferBytes > 0 || p.opts.Transforms != nil {
+		share = max(share/2, 1)
+	}
+	return min(cmp.Or(p.opts.Outstanding.Bytes, defaultBytes), 1<<(bits.Len(uint(share))-1))
+}
 
 // receive moves messages from the source to the queue until ctx ends.
 func (p *Proxy) receive(ctx context.Context) {
@@ -154,6 +176,12 @@ func (p *Proxy) admit(deliveries []Delivery, flushed uint64, now time.Time) {
 	if len(deliveries) == 0 {
 		return
 	}
+	p.forgetOldTrouble(now)
+	size := 0
+	for i := range deliveries {
+		size += deliveries[i].Lease.Bytes
+	}
+	noMemory := p.lacksMemoryFor(size)
 	r := p.leases.open(deliveries, now, p.traits.Lease)
 	for i := range r.items {
 		it := &r.items[i]
@@ -167,7 +195,12 @@ func (p *Proxy) admit(deliveries []Delivery, flushed uint64, now time.Time) {
 			p.drop(it, now)
 			continue
 		}
-		p.restoreAttempts(it)
+		it.brokerAttempt = it.Attempt
+		p.recall(it)
 		p.enqueue(it, now)
+	}
+	if noMemory {
+		p.adjustLimit() // first, or they would come straight back
+		p.handBackWhere(func(it *item) bool { return it.receipt == r && (it.key == nil || it.key.batch == nil) })
 	}
 }

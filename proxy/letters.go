@@ -46,7 +46,7 @@ func (p *Proxy) forward() {
 			k := it.key
 			p.unstall(it)
 			if err != nil && (refused == nil || refused.Guilty[i] != "") {
-				p.retry(it, now)
+				p.retry(it, Retry, now)
 				continue
 			}
 			p.noteDeadLetter(it)

@@ -1,10 +1,14 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
+
+	"github.com/sidepost/sidepost/proxy/pace"
 )
 
 // finish acts on the outcome of b.
@@ -17,23 +21,27 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 			p.leave(b, it)
 		}
 	}
+	if b.probe {
+		p.trouble.probing = false
+	}
+	outcome := pace.Unrelated
 	refused, isRefusal := errors.AsType[*Refused](err)
 	switch cause := context.Cause(b.ctx); {
 	case err == nil:
+		outcome = pace.Passed
 		p.succeed(b, now)
 	case errors.Is(err, errEmpty):
 		b.cancel(err)
 	case cause != nil && !errors.Is(cause, errOverdue):
 		p.takeBack(b, now)
 	case isRefusal && cause == nil && !p.shape.Streams:
-		p.endOutage()
-		p.refuse(b.items, refused, now)
+		outcome = p.refuse(b, refused, now)
 	default:
 		if cause != nil {
 			err = cause
 		}
 		b.cancel(err)
-		p.noteOutage(b, err, now)
+		p.noteOutage(b.probe, err, now)
 		p.takeBack(b, now)
 	}
 	for _, k := range b.keys {
@@ -43,12 +51,13 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 	clear(b.items)
 	clear(b.keys)
 	b.open, b.leases = false, nil
-	p.running--
+	p.transformedBytes.Add(-int64(b.transformedBytes))
+	p.exit(b, outcome, now)
 }
 
 func (p *Proxy) succeed(b *batch, now time.Time) {
-	p.endOutage()
-	p.pace.succeeded(now.Sub(b.started), p.running)
+	p.endTrouble(now)
+	p.evidence.passed(now)
 	p.flow.countDelivered(b.size.Messages, now)
 	p.status.countBatch(b.size.Messages, now.Sub(b.started), now)
 	for _, it := range b.items {
@@ -74,22 +83,43 @@ func (p *Proxy) takeBack(b *batch, now time.Time) {
 	}
 }
 
-// refuse fails the guilty among the messages of one batch, and resends the others.
-func (p *Proxy) refuse(items []*item, refused *Refused, now time.Time) {
-	if len(items) == 1 {
-		reason, named := refused.Guilty[0]
-		if !named {
-			reason = refused.Reason
+// refuse fails the guilty among the messages of a batch, and resends the others.
+func (p *Proxy) refuse(b *batch, refused *Refused, now time.Time) pace.Outcome {
+	switch t := &p.trouble; {
+	case !b.probe || !t.active():
+	case t.unreachable() && !refused.Sign.ofService(): // the destination answers again, and may take other messages
+		p.endTrouble(now)
+	default:
+		p.probeFailed(refused, now)
+	}
+	guilty, partial := p.requeueInnocent(b.items, refused)
+	outcome := pace.Unrelated
+	for _, i := range guilty {
+		it, reason := b.items[i], cmp.Or(refused.Guilty[i], refused.Reason)
+		if refused.Class == ClassDeadlineExceeded {
+			reason += "; " + p.timeoutRemedy()
 		}
-		p.fail(items[0], refused, reason, now)
-		return
+		var v verdict
+		if !p.draining && !it.lost {
+			v = p.judge(it, refused, partial, now)
+			outcome = v.outcome
+		}
+		p.fail(it, refused, reason, v.excused, now)
+	}
+	return outcome
+}
+
+// requeueInnocent returns the positions of the messages that fail now, and
+// whether the refusal spared any.
+func (p *Proxy) requeueInnocent(items []*item, refused *Refused) (guilty []int, partial bool) {
+	if len(items) == 1 {
+		return []int{0}, false
 	}
 	bisect := true
 	for i := range refused.Guilty {
 		bisect = bisect && (i < 0 || i >= len(items))
 	}
 	var again []*item
-	var guilty []int
 	for i, it := range items {
 		switch _, named := refused.Guilty[i]; {
 		case named && it.firstOfKey:
@@ -99,11 +129,29 @@ func (p *Proxy) refuse(items []*item, refused *Refused, now time.Time) {
 			it.maxBatch = 1
 		case bisect:
 			it.maxBatch = (len(items) + 1) / 2
+		default:
+			partial = true
 		}
 		again = append(again, it)
 	}
 	p.requeue(again...)
-	for _, i := range guilty {
-		p.fail(items[i], refused, refused.Guilty[i], now)
+	return guilty, partial
+}
+
+// timeoutRemedy tells a queue at the application from a handler that needs longer.
+func (p *Proxy) timeoutRemedy() string {
+	const raise = "raise SIDEPOST_PUSH_TIMEOUT"
+	if p.gate.pace == nil || p.gate.pace.Usual() == 0 {
+		return raise + " if it needs longer"
+	}
+	usual := p.gate.pace.Usual().Round(time.Millisecond)
+	switch {
+	case usual > p.shape.Timeout/3:
+		return fmt.Sprintf("a request usually takes %v, which leaves little to spare, so %s", usual, raise)
+	case p.gate.pace.Queueing():
+		return fmt.Sprintf("requests that usually take %v are queueing there, so Sidepost is sending fewer; "+
+			"give the application more workers, or lower SIDEPOST_PUSH_MIN_CONCURRENCY if it is set", usual)
+	default:
+		return fmt.Sprintf("other requests take about %v, so look at what this message makes the handler do, or %s", usual, raise)
 	}
 }

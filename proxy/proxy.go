@@ -1,6 +1,7 @@
 // Package proxy is the delivery loop. It leases messages from a [Source],
 // batches them for a [Sink] and settles each by its outcome, and so is the one
 // place that knows of flow control, order, attempts, backoff and dead letters.
+// Whose fault a failure is, it decides in blame.go and trouble.go.
 //
 // A message moves through these hands:
 //
@@ -17,9 +18,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"hash/maphash"
 	"log/slog"
 	"math"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sidepost/sidepost/internal/backoff"
@@ -46,13 +50,19 @@ type Options struct {
 	// Filter is for a broker that does not apply it. Transforms run on each attempt.
 	Filter     *filter.Filter
 	Transforms *transform.Chain
-	// RateLimit caps the batches started per second.
+	// RateLimit caps the batches that an adaptive sink starts per second.
 	RateLimit float64
+	// Beside, if set, is a running proxy with the same destination. The two share one pace.
+	Beside *Proxy
+	// Budget is shared with the other proxies of the process. Nil sets no limit.
+	Budget *Budget
 	// Ready is polled, and nothing is pulled or sent while it returns an error.
 	Ready func(context.Context) error
 	// Check looks at the destination without sending to it. It is repeated from
 	// the start until it passes, so that an outage shows before any message meets it.
 	Check func(context.Context) error
+	// Reach, if set, finds out without a message whether an outage may be over.
+	Reach func(context.Context) error
 
 	Log *slog.Logger
 	// LogIDs logs every delivered message, not only those that fail.
@@ -67,6 +77,7 @@ type Proxy struct {
 	shape  Shape
 	opts   Options
 
+	pull         context.Context // ends when the drain begins
 	stopPulling  context.CancelFunc
 	pulling      sync.WaitGroup
 	work         context.Context // parent of every batch and dead letter
@@ -75,15 +86,30 @@ type Proxy struct {
 	stopSettling context.CancelFunc
 	settling     sync.WaitGroup
 
-	mu       sync.Mutex
+	transforming                       chan struct{} // holds a token for each message in the transforms
+	transformedBytes, transformedLimit atomic.Int64  // of the results in uncommitted batches
+
+	mu       *sync.Mutex // shared by the members of the gate
 	draining bool
 	queue    queue
 	flow     flow
-	pace     pace
+	account  account
 	waits    waits
 	leases   leases
 	outbox   outbox
 	status   Status
+
+	gate      *gate
+	wantsTurn bool  // a message waits at the gate
+	limitedBy Limit // what last held one back there
+
+	histories     histories
+	evidence      evidence
+	trouble       trouble
+	busyAtPass    uint32 // evidence.passes after the last trouble that was Busy
+	resting       bool   // it is on standby, and needs no message now
+	notReady      error
+	notReadySince time.Time
 
 	batches    map[*batch]struct{} // one per worker
 	running    int                 // uncommitted batches
@@ -103,36 +129,52 @@ type Proxy struct {
 func Start(source Source, sink Sink, opts Options) *Proxy {
 	opts.MaxExtension = cmp.Or(opts.MaxExtension, time.Hour)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("subscription", opts.Subscription)
+	opts.Budget = cmp.Or(opts.Budget, unlimitedBudget())
 	shape := sink.Shape()
+	shape.Concurrency = max(shape.Concurrency, 1)
 	shape.Batch.Messages = cmp.Or(shape.Batch.Messages, math.MaxInt)
 	shape.Batch.Bytes = cmp.Or(shape.Batch.Bytes, math.MaxInt)
 	shape.Linger = min(shape.Linger, opts.MaxExtension/10*9) // leave time to commit
 
 	p := &Proxy{
 		source: source, sink: sink, traits: source.Traits(), shape: shape, opts: opts,
-		queue:   queue{keys: map[string]*key{}, barriers: map[string]*barrier{}},
-		pace:    newPace(shape, opts.RateLimit),
-		leases:  leases{receipts: map[*receipt]struct{}{}, wake: wake.New()},
-		outbox:  outbox{some: wake.New(), enough: wake.New()},
-		status:  Status{Outcomes: map[Class]uint64{}},
-		batches: map[*batch]struct{}{},
-		arrived: wake.New(), room: wake.New(), idle: wake.New(),
+		queue: queue{keys: map[string]*key{}, barriers: map[string]*barrier{}},
+		mu:    new(sync.Mutex), gate: newGate(shape, opts.RateLimit),
+		account: account{Budget: opts.Budget}, transforming: make(chan struct{}, opts.Budget.transforms()),
+		histories: histories{seed: maphash.MakeSeed()},
+		leases:    leases{receipts: map[*receipt]struct{}{}, wake: wake.New()},
+		outbox:    outbox{some: wake.New(), enough: wake.New()},
+		status:    Status{Outcomes: map[Class]uint64{}},
+		batches:   map[*batch]struct{}{},
+		arrived:   wake.New(), room: wake.New(), idle: wake.New(),
 	}
-	var pull, settling context.Context
-	pull, p.stopPulling = context.WithCancel(context.Background())
+	if opts.Beside != nil && shape.Adaptive {
+		p.mu, p.gate = opts.Beside.mu, opts.Beside.gate
+	}
+	// Such a broker's count cannot decide a dead letter, so the proxy keeps failed messages and counts for itself.
+	if p.traits.CountsHandBacks && opts.DeadLetterTopic != "" {
+		p.traits.DelaysRetries = false
+	}
+	if keeper, ok := source.(TroubleKeeper); ok {
+		p.trouble.since, p.trouble.chargedAt = keeper.TroubleSince(), time.Now()
+	}
+	var settling context.Context
+	p.pull, p.stopPulling = context.WithCancel(context.Background())
 	settling, p.stopSettling = context.WithCancel(context.Background())
 	p.work, p.stopWork = context.WithCancel(context.Background())
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.gate.members = append(p.gate.members, p)
 	if opts.Ready != nil {
-		p.pace.notReady = errors.New("waiting for the first answer from the ready URL")
-		p.pulling.Go(func() { p.pollReady(pull) })
+		p.notReadySince = time.Now()
+		p.notReady = errors.New("waiting for the first answer from the ready URL")
+		p.pulling.Go(func() { p.pollReady(p.pull) })
 	}
 	if opts.Check != nil {
-		p.pulling.Go(func() { p.awaitDestination(pull) })
+		p.pulling.Go(func() { p.awaitDestination(p.pull) })
 	}
-	p.pulling.Go(func() { p.receive(pull) })
+	p.pulling.Go(func() { p.receive(p.pull) })
 	p.settling.Go(func() { p.keepLeases(settling) })
 	p.settling.Go(func() { p.settle(settling) })
 	p.advance(time.Now())
@@ -172,6 +214,12 @@ func (p *Proxy) Drain(ctx context.Context) {
 	}
 	p.stopSettling()
 	p.settling.Wait()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.account.report(0)
+	p.gate.members = slices.DeleteFunc(p.gate.members, func(member *Proxy) bool { return member == p })
+	p.passOn(time.Now())
 }
 
 // handBackUnstarted takes the lock, and reports whether all work has ended.
@@ -189,11 +237,18 @@ func (p *Proxy) handBackUnstarted() bool {
 
 // advance starts whatever the last change of state has made possible.
 func (p *Proxy) advance(now time.Time) {
+	if !p.draining {
+		p.followStandby(now)
+	}
+	if p.trouble.active() && !p.draining {
+		p.parkFailed()
+	}
 	p.adjustLimit()
 	if p.filling != nil {
 		p.arrived.Send()
 	}
 	if p.draining {
+		p.wantsTurn = false
 		p.idle.Send()
 		return
 	}

@@ -114,7 +114,7 @@ func TestHandshakesDoNotInflateTheWindow(t *testing.T) {
 		r.publish(series("m", 20_000)...)
 		r.start(push, proxy.Options{})
 		r.finishOnce(10 * time.Second)
-		between(r, "connections", connections, 64, 300)
+		between(r, "connections", connections, 8, 300)
 	})
 }
 

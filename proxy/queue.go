@@ -21,9 +21,13 @@ type item struct {
 	maxBatch   int  // if set, the largest batch that it may be in
 	lost       bool // the broker has taken its lease away
 
-	due    time.Time // when its backoff ends
-	resend bool      // when due, it is sent again by this proxy instead of being handed back
-	cause  deadletter.Cause
+	brokerAttempt int // as the source gave it
+	past          *history
+	cloned        bool      // it no longer shares memory with other messages
+	parked        bool      // it waits for the trouble to end
+	due           time.Time // when its backoff ends
+	resend        bool      // when due, it is sent again by this proxy instead of being handed back
+	cause         deadletter.Cause
 }
 
 // A key is an ordering key of which the proxy holds messages.
@@ -60,6 +64,35 @@ type queue struct {
 	turns    []turn
 	keys     map[string]*key
 	barriers map[string]*barrier
+}
+
+// head returns the message that a new batch would start with, or nil.
+func (q *queue) head() *item {
+	for _, t := range q.turns {
+		if t.item != nil {
+			return t.item
+		} else if t.key.mayJoin(nil) {
+			return t.key.items[0]
+		}
+	}
+	return nil
+}
+
+// pop removes the head, with any turns before it that have nothing to send.
+func (q *queue) pop() {
+	for found := false; !found; {
+		t := q.turns[0]
+		q.turns[0], q.turns = turn{}, q.turns[1:]
+		found = t.item != nil || t.key.mayJoin(nil)
+		if k := t.key; k != nil {
+			k.hasTurn = false
+			if found {
+				k.items[0], k.items = nil, k.items[1:]
+			} else if k.unused() && q.keys[k.name] == k {
+				delete(q.keys, k.name)
+			}
+		}
+	}
 }
 
 func (q *queue) liftBarriers(flushed uint64) {

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"strings"
 	"time"
 
 	"github.com/sidepost/sidepost/internal/timeq"
@@ -9,91 +8,66 @@ import (
 	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
-const (
-	// makeRoomInterval bounds how often waiting messages go back early.
-	makeRoomInterval = 100 * time.Millisecond
-	// maxRemembered bounds each of the two generations of remembered failures.
-	maxRemembered = 50_000
-)
+// makeRoomInterval bounds how often waiting messages go back early.
+const makeRoomInterval = 100 * time.Millisecond
 
-// waits holds failed messages for a broker that cannot delay them itself.
+// untilFurtherNotice is when a parked message is due.
+var untilFurtherNotice = time.Unix(1<<40, 0)
+
+// waits holds failed messages under their leases: those whose broker cannot
+// delay them, and those that are parked until the trouble ends.
 type waits struct {
 	byDue        timeq.Queue[*item]
+	parked       int
 	nextMakeRoom time.Time
-	// Such a broker forgets failures, so the proxy remembers them by message ID.
-	recent, older map[string]failures
 }
 
-type failures struct {
-	count int
-	due   time.Time
-}
-
-// restoreAttempts works out which attempt a new message is on.
-func (p *Proxy) restoreAttempts(it *item) {
-	it.attempt = max(it.Attempt, 1)
-	if !p.traits.DelaysRetries {
-		past, ok := p.waits.recent[it.ID]
-		if !ok {
-			past = p.waits.older[it.ID]
-		}
-		it.attempt, it.due = past.count+1, past.due
-	}
-	p.showAttempt(it)
-}
-
-// showAttempt lets the destination see a count only under a dead-letter
-// policy: ours, or that of the upstream subscription.
-func (p *Proxy) showAttempt(it *item) {
-	if p.opts.DeadLetterTopic != "" {
-		it.Attempt = it.attempt
-	} else if p.traits.DelaysRetries {
-		it.Attempt = 0
-	}
-}
-
-// fail spends an attempt of a message that is in no queue or batch.
-func (p *Proxy) fail(it *item, refused *Refused, reason string, now time.Time) {
-	p.noteFailure(it, refused, reason, now)
+// fail acts on the failure of a message that is in no queue or batch. Unless it
+// is excused, it spends an attempt.
+func (p *Proxy) fail(it *item, refused *Refused, reason string, excused bool, now time.Time) {
+	p.noteFailure(it, refused, reason, excused, now)
 	if p.draining || it.lost { // the application may well be stopping too
 		p.handBack(it, Release, 0, now)
 		return
 	}
-	if it.attempt == 1 && !refused.byTransform {
-		p.pace.failed(now)
-	}
 	it.cause = deadletter.Cause{Reason: reason, Transform: refused.byTransform}
 	it.due = now.Add(max(rules.PushBackoff.Delay(it.attempt), p.opts.Retry.Delay(it.attempt), refused.RetryAfter))
-	if p.opts.DeadLetterTopic == "" || it.attempt < p.opts.MaxAttempts {
-		p.retry(it, now)
-		return
+	it.editHistory().failures++
+	switch {
+	case excused:
+		p.retry(it, Release, now)
+	case p.opts.DeadLetterTopic == "" || it.attempt < p.opts.MaxAttempts:
+		p.retry(it, Retry, now)
+	default:
+		p.queueLetter(it)
 	}
-	p.queueLetter(it)
 }
 
-// retry arranges for a failed message to be tried again when it is due.
-func (p *Proxy) retry(it *item, now time.Time) {
-	if p.traits.DelaysRetries {
-		p.handBack(it, Retry, it.due.Sub(now), now)
+// retry arranges for a failed message to be tried again when it is due. Op is
+// Retry if it has spent an attempt, and otherwise Release.
+func (p *Proxy) retry(it *item, op Op, now time.Time) {
+	past := it.editHistory()
+	if op == Retry {
+		past.spent++
+	}
+	past.dueNanos = it.due.UnixNano()
+	p.remember(it)
+	if p.traits.DelaysRetries && (op == Retry || !p.traits.CountsHandBacks) {
+		p.handBack(it, op, it.due.Sub(now), now)
 		return
 	}
-	w := &p.waits
-	if w.recent == nil || len(w.recent) >= maxRemembered {
-		w.older, w.recent = w.recent, map[string]failures{}
-	}
-	w.recent[strings.Clone(it.ID)] = failures{it.attempt, it.due}
-	it.attempt++
-	p.showAttempt(it)
 	// Without a dead-letter topic of our own, a nack lets the upstream's policies apply.
-	it.resend = p.opts.DeadLetterTopic != ""
+	it.resend = op == Release || p.opts.DeadLetterTopic != ""
 	p.wait(it)
 }
 
 // wait keeps a message under its lease until it is due.
 func (p *Proxy) wait(it *item) {
-	it.Message = it.Clone() // or it would keep its whole batch in memory
-	it.Memory.Release()
-	it.Memory = nil
+	if !it.cloned { // or it would keep its whole batch in memory
+		it.Message, it.cloned = it.Clone(), true
+		it.Memory.Release()
+		it.Memory = nil
+	}
 	p.stall(it)
 	p.waits.byDue.Push(it.due, it)
 	p.wakeAt(it.due)
@@ -110,6 +84,10 @@ func (p *Proxy) stall(it *item) {
 func (p *Proxy) unstall(it *item) {
 	if it.key != nil {
 		it.key.blocker = nil
+	}
+	if it.parked {
+		it.parked = false
+		p.waits.parked--
 	}
 	p.flow.stalled = p.flow.stalled.Minus(it.withFollowers())
 }
@@ -130,6 +108,7 @@ func (p *Proxy) resumeDue(now time.Time) {
 	for it, ok := due.PopDue(now); ok; it, ok = due.PopDue(now) {
 		p.unstall(it)
 		if it.resend {
+			p.recall(it)
 			again = append(again, it)
 		} else {
 			p.handBack(it, Release, 0, now)
@@ -142,19 +121,60 @@ func (p *Proxy) resumeDue(now time.Time) {
 }
 
 // makeRoom hands some waiting messages back early if they fill the flow limit.
+// One that is parked stays, to probe with.
 func (p *Proxy) makeRoom(now time.Time) {
 	w, stalled, limit := &p.waits, p.flow.stalled, p.flow.limit
 	crowded := stalled.Messages*4 > limit.Messages*3 || stalled.Bytes*4 > p.payloadLimit()*3
-	if w.byDue.Len() == 0 || !crowded || p.flow.allowed.Messages == 0 {
+	if w.byDue.Len() <= min(w.parked, 1) || !crowded || p.flow.allowed.Messages == 0 {
 		return
 	}
 	if !now.Before(w.nextMakeRoom) {
 		w.nextMakeRoom = now.Add(makeRoomInterval)
 		for range min(w.byDue.Len()/8+1, 100) {
 			it := w.byDue.PopLate()
+			var delay time.Duration
+			if it.parked && p.traits.DelaysRetries {
+				delay = maxProbeGap
+			}
 			p.unstall(it)
-			p.handBack(it, Release, 0, now)
+			p.handBack(it, Release, delay, now)
 		}
 	}
 	p.wakeAt(w.nextMakeRoom)
+}
+
+// parkFailed takes the messages that have failed before off the head of the queue.
+func (p *Proxy) parkFailed() {
+	for it := p.queue.head(); it != nil && it.failures() > 0; it = p.queue.head() {
+		p.queue.pop()
+		it.parked, it.due = true, untilFurtherNotice
+		p.waits.parked++
+		p.wait(it)
+	}
+}
+
+// unparkLeastFailed spreads the probes, so that no message uses up its attempts ahead of the rest.
+func (p *Proxy) unparkLeastFailed() {
+	var least *item
+	for it := range p.waits.byDue.All() {
+		if it.parked && (least == nil || it.failures() < least.failures()) {
+			least = it
+		}
+	}
+	p.unpark(func(it *item) bool { return it == least })
+}
+
+func (p *Proxy) unparkAll() {
+	if p.waits.parked > 0 {
+		p.unpark(func(it *item) bool { return it.parked })
+	}
+}
+
+func (p *Proxy) unpark(match func(*item) bool) {
+	items := p.waits.byDue.Remove(match)
+	for _, it := range items {
+		p.unstall(it)
+		p.recall(it)
+	}
+	p.requeue(items...)
 }

@@ -71,21 +71,25 @@ type leaseID struct {
 }
 
 func onEmbedded(t *testing.T, test func(*rig)) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
-		var err error
-		r.broker, err = broker.Open(t.TempDir(), broker.Options{})
-		r.must(err)
-		defer func() { r.must(r.broker.Close()) }()
-		week := durationpb.New(7 * 24 * time.Hour)
-		for _, names := range [][2]string{{topic, subscription}, {deadTopic, deadSub}} {
-			r.must(r.broker.CreateTopic(&pubsubpb.Topic{Name: names[0]}))
-			_, err := r.broker.CreateSubscription(&pubsubpb.Subscription{Topic: names[0], Name: names[1], EnableMessageOrdering: true, MessageRetentionDuration: week}, broker.FromAPI)
-			r.must(err)
-		}
-		defer r.stop(time.Second)
-		test(r)
+	synctest.Test(t, func(t *testing.T) { test(newEmbeddedRig(t)) })
+}
+
+func newEmbeddedRig(t *testing.T) *rig {
+	r := newRig(t)
+	var err error
+	r.broker, err = broker.Open(t.TempDir(), broker.Options{})
+	r.must(err)
+	t.Cleanup(func() {
+		r.stop(time.Second)
+		r.must(r.broker.Close())
 	})
+	week := durationpb.New(7 * 24 * time.Hour)
+	for _, names := range [][2]string{{topic, subscription}, {deadTopic, deadSub}} {
+		r.must(r.broker.CreateTopic(&pubsubpb.Topic{Name: names[0]}))
+		_, err := r.broker.CreateSubscription(&pubsubpb.Subscription{Topic: names[0], Name: names[1], EnableMessageOrdering: true, MessageRetentionDuration: week}, broker.FromAPI)
+		r.must(err)
+	}
+	return r
 }
 
 func onUpstream(t *testing.T, test func(*rig)) {
@@ -147,7 +151,14 @@ func (r *rig) start(shape proxy.Shape, opts proxy.Options) {
 		r.source = embedded.New(r.broker, r.sub(subscription), perKey)
 	}
 	opts.Subscription = subscription
-	r.Proxy = proxy.Start(watched{r.source, r}, r, opts)
+	var source proxy.Source = watched{r.source, r}
+	if keeper, ok := r.source.(proxy.TroubleKeeper); ok {
+		source = struct {
+			proxy.Source
+			proxy.TroubleKeeper
+		}{source, keeper}
+	}
+	r.Proxy = proxy.Start(source, r, opts)
 }
 
 // stop drains, and checks that nothing is left behind.

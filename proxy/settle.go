@@ -23,8 +23,10 @@ type outbox struct {
 	some, enough      wake.Signal // the outbox is no longer empty; it is worth flushing at once
 }
 
+// A retry is a hand-back that has a delay or spends an attempt.
 type retry struct {
 	lease Lease
+	op    Op
 	delay time.Duration
 }
 
@@ -36,9 +38,8 @@ func (p *Proxy) resolve(it *item, op Op, delay time.Duration, now time.Time) {
 	if !it.inBatch {
 		p.flow.queued = p.flow.queued.Minus(it.Lease.Limits)
 	}
-	if op == Ack && it.attempt > 1 {
-		delete(p.waits.recent, it.ID)
-		delete(p.waits.older, it.ID)
+	if op == Ack && it.past != nil && it.past != &noHistory {
+		p.histories.forget(p.histories.keyOf(it.ID))
 	}
 	p.addToOutbox(op, delay, it.Lease)
 	p.leases.close(it, now)
@@ -50,11 +51,11 @@ func (p *Proxy) addToOutbox(op Op, delay time.Duration, leases ...Lease) {
 		o.some.Send()
 	}
 	for _, l := range leases {
-		switch op {
-		case Ack:
+		switch {
+		case op == Ack:
 			o.acks = append(o.acks, l)
-		case Retry:
-			o.retries = append(o.retries, retry{l, delay})
+		case op == Retry || delay > 0:
+			o.retries = append(o.retries, retry{l, op, delay})
 		default:
 			o.releases = append(o.releases, l)
 		}
@@ -123,7 +124,7 @@ func (p *Proxy) flush(ctx context.Context, spare []Lease) []Lease {
 	// In this order, a key's earlier message is always settled before its later ones.
 	send(Ack, 0, acks)
 	for _, r := range retries {
-		send(Retry, r.delay, []Lease{r.lease})
+		send(r.op, r.delay, []Lease{r.lease})
 	}
 	send(Release, 0, releases)
 

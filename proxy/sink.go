@@ -53,9 +53,13 @@ type Shape struct {
 	Linger time.Duration
 	// Concurrency caps the batches that are uncommitted at once.
 	Concurrency int
-	// Adaptive makes concurrency start low and follow the destination's
-	// replies, and lets failures of many messages slow the whole subscription.
-	Adaptive bool
+	// Adaptive makes concurrency start at MinConcurrency and follow the
+	// destination's capacity. A batch is then one message, and fails after Timeout.
+	Adaptive       bool
+	MinConcurrency int
+	Timeout        time.Duration
+	// BufferBytes is the most memory that the sink takes for one batch.
+	BufferBytes int
 	// Streams says that Add is done with a message when it returns. The proxy
 	// then keeps only the lease, and hands it back if the batch fails.
 	Streams bool
@@ -65,8 +69,8 @@ type Shape struct {
 // Add never returns it for the first message.
 var ErrFull = errors.New("batch is full")
 
-// Refused says that messages, not the destination, are at fault. Each guilty
-// message spends an attempt.
+// Refused says that messages may be at fault. Each guilty one spends an attempt,
+// unless other outcomes show that the fault is the destination's.
 type Refused struct {
 	// Reason is shown to users and put in the dead letter. It holds no secret.
 	Reason string
@@ -76,6 +80,8 @@ type Refused struct {
 	Guilty map[int]string
 	// Class sorts the failure for metrics. Empty means ClassInvalid.
 	Class Class
+	// Sign says what else than the messages it may point to.
+	Sign Sign
 	// RetryAfter is the least wait that the destination asked for.
 	RetryAfter time.Duration
 	// State, if set, is what the subscription shows while the message waits.
@@ -85,6 +91,23 @@ type Refused struct {
 }
 
 func (r *Refused) Error() string { return r.Reason }
+
+// A Sign is what a refusal suggests about the destination, if many messages get it.
+type Sign int
+
+const (
+	// NoSign suggests nothing, as with 400 or a row that does not fit.
+	NoSign Sign = iota
+	// Strained may come of too many requests, as with 500. It never excuses a message.
+	Strained
+	// Busy asks for fewer requests, as with 429 or 503.
+	Busy
+	// Down may mean that nothing can be delivered, as with 502 or a connection closed with no reply.
+	Down
+)
+
+// ofService reports whether a refusal describes the service, not the message, once nothing passes.
+func (s Sign) ofService() bool { return s == Busy || s == Down }
 
 // An Outage says that a destination or broker cannot be used at all, and in
 // which way. An outage error of any other type shows as StateUnavailable.
@@ -104,12 +127,18 @@ type State string
 const (
 	StateActive           State = "ACTIVE"
 	StateUnavailable      State = "UNAVAILABLE"
+	StateFailing          State = "FAILING"
 	StateNotReady         State = "NOT_READY"
 	StateNotFound         State = "NOT_FOUND"
 	StatePermissionDenied State = "PERMISSION_DENIED"
 	StateSchemaMismatch   State = "SCHEMA_MISMATCH"
 	StateStopped          State = "STOPPED"
 )
+
+// AllStates lists every state.
+var AllStates = []State{
+	StateActive, StateUnavailable, StateFailing, StateNotReady, StateNotFound, StatePermissionDenied, StateSchemaMismatch, StateStopped,
+}
 
 // A Class is one of the response classes in Pub/Sub's push metrics.
 type Class string

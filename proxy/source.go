@@ -45,6 +45,19 @@ type Source interface {
 	Forward(ctx context.Context, topic string, letters []message.Message) error
 }
 
+// A Sharer is a source that keeps a part of the subscription from other replicas.
+type Sharer interface {
+	// Standby gives that part up while on is true. It does not block.
+	Standby(on bool)
+}
+
+// A TroubleKeeper is a source that remembers across restarts since when nothing
+// could be delivered. The zero time means no trouble. Neither method blocks.
+type TroubleKeeper interface {
+	TroubleSince() time.Time
+	KeepTroubleSince(time.Time)
+}
+
 // Traits are the ways in which brokers differ.
 type Traits struct {
 	// Lease is how long a message is ours after Receive, unless extended.
@@ -55,6 +68,11 @@ type Traits struct {
 	// delay and counts its attempts. Otherwise Retry is never used: the message
 	// waits in the proxy, under its lease.
 	DelaysRetries bool
+	// CountsHandBacks is set if the broker counts a Release as an attempt too.
+	// A message whose failure is excused then waits in the proxy.
+	CountsHandBacks bool
+	// Shared is set if other replicas may be reading the subscription.
+	Shared bool
 	// WithholdsKeys is set if the broker sends no more of an ordering key until
 	// what it sent is settled, so that a batch would wait for it in vain.
 	WithholdsKeys bool
@@ -129,6 +147,7 @@ const (
 	Extend
 	// Retry hands back a message that failed. It spends an attempt and returns after d.
 	Retry
-	// Release hands back a message at once, spending no attempt if the broker allows.
+	// Release hands back a message, spending no attempt if the broker allows. It
+	// returns after d, which is zero unless the broker delays retries.
 	Release
 )

@@ -29,6 +29,7 @@ type upstream struct {
 	out       map[string]*stored // by lease ID
 	serial    int
 	expired   int
+	leases    map[string]int // how often each message was sent, which Google counts as attempts
 	letters   []message.Message
 	discards  bool // the dead-letter topic has no subscription
 	withholds bool
@@ -42,7 +43,7 @@ type stored struct {
 }
 
 func newUpstream() *upstream {
-	return &upstream{changed: make(chan struct{}, 1), keys: map[string][]*stored{}, out: map[string]*stored{}}
+	return &upstream{changed: make(chan struct{}, 1), keys: map[string][]*stored{}, out: map[string]*stored{}, leases: map[string]int{}}
 }
 
 // edit runs change under the lock, and wakes Receive.
@@ -109,7 +110,7 @@ func (u *upstream) expire() {
 }
 
 func (u *upstream) Traits() proxy.Traits {
-	return proxy.Traits{Lease: upstreamLease, WithholdsKeys: u.withholds, SettleDelay: 10 * time.Millisecond}
+	return proxy.Traits{Lease: upstreamLease, CountsHandBacks: true, Shared: true, WithholdsKeys: u.withholds, SettleDelay: 10 * time.Millisecond}
 }
 
 func (u *upstream) Allow(limit proxy.Limits) { u.edit(func() { u.limit = limit }) }
@@ -138,6 +139,7 @@ func (u *upstream) lease() (deliveries []proxy.Delivery) {
 		u.serial++
 		s.lease, s.expires = strconv.Itoa(u.serial), time.Now().Add(upstreamLease)
 		u.out[s.lease] = s
+		u.leases[s.ID]++
 		lease := proxy.Lease{ID: s.lease, Key: s.OrderingKey, Limits: proxy.Limits{Messages: 1, Bytes: s.Size()}}
 		u.held = u.held.Plus(lease.Limits)
 		deliveries = append(deliveries, proxy.Delivery{Message: s.Clone(), Lease: lease})

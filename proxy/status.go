@@ -34,6 +34,14 @@ type Status struct {
 
 	Outstanding Limits
 	Window      int
+	// LimitedBy is what keeps waiting messages from being sent sooner.
+	LimitedBy Limit
+	// Excused counts the failures that spent no attempt.
+	Excused uint64
+	// Down says that the destination takes nothing at all, whatever the message.
+	Down bool
+	// Standby says that the messages are left to other replicas, but for those to probe with.
+	Standby bool
 
 	// Outcomes counts messages, except that an outage counts once per batch.
 	Outcomes     map[Class]uint64
@@ -54,6 +62,11 @@ type Status struct {
 	refusal   *Refused // the last that set a state
 	refusedID string   // its message, whose success or departure clears it
 	refusedAt time.Time
+
+	// Messages that Sidepost itself has refused in a row.
+	ownRefusals            int
+	ownRefusal             *Refused
+	ownSince, ownRefusedAt time.Time
 }
 
 // A Failure is one failed attempt.
@@ -62,26 +75,47 @@ type Failure struct {
 	MessageID string    `json:"messageId"`
 	Attempt   int       `json:"attempt"`
 	Reason    string    `json:"reason"`
+	// Excused says that it spent no attempt.
+	Excused bool `json:"excused,omitempty"`
 }
 
 // Status returns a snapshot. It takes the lock.
 func (p *Proxy) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := p.status
+	s, now := p.status, time.Now()
+	p.forgetOldTrouble(now)
 	s.Outcomes, s.Failures = maps.Clone(s.Outcomes), slices.Clone(s.Failures)
-	s.Outstanding, s.Window, s.State = p.flow.held, p.pace.window, StateActive
-	switch err := cmp.Or(s.sourceErr, p.pace.outage, s.checkErr); {
+	s.Outstanding, s.Window, s.LimitedBy, s.State = p.flow.held, p.window(), p.limit(), StateActive
+	s.Down, s.Standby = p.trouble.active() && !p.trouble.blamesMessages(), p.trouble.standby.on && p.traits.Shared
+	switch troubleState, trouble := p.trouble.state(p.running, now); {
 	case p.draining:
 		s.State = StateStopped
-	case p.pace.notReady != nil:
-		s.State, s.Problem = StateNotReady, p.pace.notReady.Error()
-	case err != nil:
-		s.State, s.Problem = stateOf(err), err.Error()
-	case s.refusal != nil && time.Since(s.refusedAt) < refusalLife:
+	case p.notReady != nil:
+		s.State, s.Problem = StateNotReady, p.notReady.Error()
+	case s.sourceErr != nil:
+		s.State, s.Problem = stateOf(s.sourceErr), s.sourceErr.Error()
+	case trouble != nil:
+		s.State, s.Problem = troubleState, trouble.Error()
+	case s.checkErr != nil:
+		s.State, s.Problem = stateOf(s.checkErr), s.checkErr.Error()
+	case s.refusal != nil && now.Sub(s.refusedAt) < refusalLife:
 		s.State, s.Problem = s.refusal.State, s.refusal.Reason
+	case s.ownRefusals >= minStreak && now.Sub(s.ownSince) >= failingAfter && now.Sub(s.ownRefusedAt) < refusalLife:
+		s.State, s.Problem = StateFailing, "every message is refused: "+s.ownRefusal.Reason
 	}
 	return s
+}
+
+// noteOwnRefusal counts a message that the sink or a transform refused before it was sent.
+func (s *Status) noteOwnRefusal(it *item, refused *Refused, now time.Time) {
+	if s.ownRefusals == 0 {
+		s.ownSince = now
+	}
+	if it.failures() == 0 {
+		s.ownRefusals++
+	}
+	s.ownRefusal, s.ownRefusedAt = refused, now
 }
 
 func stateOf(err error) State {
@@ -94,7 +128,7 @@ func stateOf(err error) State {
 func (s *Status) countBatch(messages int, took time.Duration, now time.Time) {
 	s.Outcomes[ClassAck] += uint64(messages)
 	s.Batches++
-	s.checkErr = nil
+	s.checkErr, s.ownRefusals = nil, 0
 	bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
 	s.Latency[bucket]++
 	s.LatencySum += took
@@ -124,15 +158,20 @@ func (p *Proxy) noteDelivered(it *item, event string) {
 	}
 }
 
-func (p *Proxy) noteFailure(it *item, refused *Refused, reason string, now time.Time) {
+func (p *Proxy) noteFailure(it *item, refused *Refused, reason string, excused bool, now time.Time) {
 	s, id := &p.status, strings.Clone(it.ID)
 	s.Outcomes[cmp.Or(refused.Class, ClassInvalid)]++
 	if len(s.Failures) == keptFailures {
 		s.Failures = slices.Delete(s.Failures, 0, 1)
 	}
-	s.Failures = append(s.Failures, Failure{now, id, it.attempt, reason})
+	s.Failures = append(s.Failures, Failure{now, id, it.attempt, reason, excused})
 	if refused.State != "" {
 		s.refusal, s.refusedID, s.refusedAt = refused, id, now
+	}
+	if excused {
+		s.Excused++
+		p.opts.Log.Warn("delivery refused; the message spends no attempt", "message_id", id, "error", reason)
+		return
 	}
 	p.opts.Log.Warn("delivery failed", "message_id", id, "attempt", it.attempt, "error", reason)
 }

@@ -13,9 +13,17 @@ var errDropped = errors.New("dropped by a transform")
 
 // transformed runs without the lock. It returns the message to deliver, and
 // leaves the item's own as it was published, for a retry or a dead letter.
-func (p *Proxy) transformed(it *item) (*message.Message, error) {
+//
+// A small message can become a large one, so few are transformed at once, and
+// none while the results take the proxy's share of memory.
+func (p *Proxy) transformed(b *batch, it *item) (*message.Message, error) {
 	if p.opts.Transforms == nil {
 		return &it.Message, nil
+	}
+	p.transforming <- struct{}{}
+	defer func() { <-p.transforming }()
+	if p.transformsAreFull() {
+		return nil, ErrFull
 	}
 	m := it.Message
 	switch keep, err := p.opts.Transforms.Apply(&m); {
@@ -26,7 +34,16 @@ func (p *Proxy) transformed(it *item) (*message.Message, error) {
 	case !keep:
 		return nil, errDropped
 	}
+	if !p.shape.Streams {
+		b.transformedBytes += m.Size()
+		p.transformedBytes.Add(int64(m.Size()))
+	}
 	return &m, nil
+}
+
+// transformsAreFull needs no lock.
+func (p *Proxy) transformsAreFull() bool {
+	return p.transformedBytes.Load() >= p.transformedLimit.Load()
 }
 
 // drop acks a message that is not to be delivered.

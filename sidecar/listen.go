@@ -11,6 +11,7 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/broker/api"
+	"github.com/sidepost/sidepost/internal/connlimit"
 )
 
 // closeGrace is how long calls in progress get once the drain is over.
@@ -35,17 +36,17 @@ func (s *Sidecar) listen() (err error) {
 		// HTTP/1.1 comes first so that only gRPC clients, which offer nothing else, get HTTP/2.
 		secure = &tls.Config{Certificates: []tls.Certificate{cert}, NextProtos: []string{"http/1.1", "h2"}, MinVersion: tls.VersionTLS12}
 	}
-	if s.api, err = s.bind("SIDEPOST_API_ADDRESS", s.cfg.APIAddress, secure); err != nil {
+	if s.api, err = s.bind("SIDEPOST_API_ADDRESS", s.cfg.APIAddress, s.resources.apiConnections, secure); err != nil {
 		return err
 	}
-	if s.admin, err = s.bind("SIDEPOST_ADMIN_ADDRESS", s.cfg.AdminAddress, secure); err != nil {
+	if s.admin, err = s.bind("SIDEPOST_ADMIN_ADDRESS", s.cfg.AdminAddress, s.resources.httpConnections, secure); err != nil {
 		return err
 	}
-	s.health, err = s.bind("SIDEPOST_HEALTH_ADDRESS", s.cfg.HealthAddress, nil)
+	s.health, err = s.bind("SIDEPOST_HEALTH_ADDRESS", s.cfg.HealthAddress, s.resources.httpConnections, nil)
 	return err
 }
 
-func (s *Sidecar) bind(variable, address string, secure *tls.Config) (*listener, error) {
+func (s *Sidecar) bind(variable, address string, connections int, secure *tls.Config) (*listener, error) {
 	if address == "" {
 		return nil, nil
 	}
@@ -53,6 +54,10 @@ func (s *Sidecar) bind(variable, address string, secure *tls.Config) (*listener,
 	if err != nil {
 		return nil, fmt.Errorf("%w; free that address, or set %s to another", err, variable)
 	}
+	inner = connlimit.Listener(inner.(*net.TCPListener), connections, func() {
+		s.log.Warn("too many connections, so the quietest was closed; use fewer, or raise SIDEPOST_MAX_MEMORY and the limit on open files",
+			"address", address, "limit", connections)
+	})
 	l := &listener{Listener: inner}
 	l.access = auth.Access{Token: s.cfg.APIToken, Loopback: l.tcpAddr().IP.IsLoopback()}
 	if secure != nil {
@@ -102,8 +107,10 @@ func (s *Sidecar) serveAPI() {
 	if s.api == nil {
 		return
 	}
-	opts := api.Options{Backend: s.backend.API(), Rules: s.cfg.Rules(), Access: s.api.access, Deliveries: s.supervisor, Stopping: s.stopping}
-	server := api.NewServer(opts, s.log)
+	server := api.NewServer(api.Options{
+		Backend: s.backend.API(), Rules: s.cfg.Rules(), Access: s.api.access, Deliveries: s.supervisor,
+		Stopping: s.stopping, RequestMemory: s.resources.apiRequestBytes,
+	}, s.log)
 	s.api.stop = server.Stop
 	s.serve(s.api, server.Serve)
 }

@@ -49,7 +49,7 @@ func (s *Sidecar) redrive(w http.ResponseWriter, r *http.Request) {
 	progress(counts)
 }
 
-// redrive runs beside the subscription's own loop, on a sink of its own.
+// redrive runs beside the subscription's own loop and at one pace with it, on a sink of its own.
 func (s *supervisor) redrive(ctx context.Context, name, dead string, progress func(report.Redrive)) (counts report.Redrive, err error) {
 	l := s.loop(name)
 	switch {
@@ -77,6 +77,7 @@ func (s *supervisor) redrive(ctx context.Context, name, dead string, progress fu
 		return counts, err
 	}
 	defer func() { err = errors.Join(err, dest.Close()) }()
+	job.Options.Beside, job.Options.Ready = l.proxy.Load(), dest.Ready
 	holder, err := s.backend.Subscription(dead)
 	if err != nil {
 		return counts, fmt.Errorf("%s; name the subscription that holds the dead letters with --from", status.Convert(err).Message())

@@ -23,7 +23,7 @@ func (s *Sidecar) report() report.Process {
 	defer cancel()
 	r := report.Process{
 		Time: time.Now(), Source: s.cfg.Source.String(), Draining: s.supervisor.draining.Err() != nil,
-		DiskBytes: s.backend.DiskBytes(), Topics: append([]string{}, s.backend.Topics()...), Subscriptions: []report.Subscription{},
+		MaxMemory: s.cfg.MaxMemory, DiskBytes: s.backend.DiskBytes(), Topics: append([]string{}, s.backend.Topics()...), Subscriptions: []report.Subscription{},
 	}
 	if !s.cfg.Source.Has(capability.Replicas) { // elsewhere the limit is each stream's
 		r.MaxDiskBytes = s.cfg.MaxDiskBytes
@@ -77,6 +77,7 @@ func (s *supervisor) addDelivery(sub *report.Subscription, now time.Time) {
 	sub.DeadLetterProblem, sub.Window, sub.Outcomes = status.DeadLetterProblem, status.Window, status.Outcomes
 	sub.Outstanding, sub.OutstandingBytes, sub.Rate = status.Outstanding.Messages, status.Outstanding.Bytes, status.Rate.PerSecond(now)
 	sub.Batches, sub.Extensions, sub.Latency, sub.LatencySum = status.Batches, status.Extensions, status.Latency[:], status.LatencySum
+	sub.LimitedBy, sub.LimitedBecause, sub.Excused, sub.Standby = status.LimitedBy, status.LimitedBy.Explain(), status.Excused, status.Standby
 	sub.DeadLettered += status.DeadLettered
 	sub.Filtered += status.Filtered
 	for class, n := range status.Outcomes {

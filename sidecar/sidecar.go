@@ -26,9 +26,10 @@ import (
 
 // A Sidecar runs until Stop.
 type Sidecar struct {
-	cfg      *config.Config
-	log      *slog.Logger
-	flushLog func() // writes the counts of repeated lines
+	cfg       *config.Config
+	resources resources
+	log       *slog.Logger
+	flushLog  func() // writes the counts of repeated lines
 
 	api, health, admin *listener
 	issuer             *auth.Issuer // nil if Google signs
@@ -65,7 +66,7 @@ func Start(ctx context.Context, opts Options) (*Sidecar, error) {
 	if opts.Log == nil {
 		opts.Log = logging.New(os.Stderr, cfg.LogLevel, cfg.LogFormat)
 	}
-	s := &Sidecar{cfg: cfg, stopping: make(chan struct{})}
+	s := &Sidecar{cfg: cfg, resources: divide(cfg.MaxMemory, maxDescriptors()), stopping: make(chan struct{})}
 	s.log, s.flushLog = logging.CountRepeats(opts.Log, cfg.LogMessageIDs)
 	s.quit, s.askQuit = context.WithCancel(context.Background())
 	if err := s.open(ctx); err != nil {
@@ -92,7 +93,8 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if s.tracer, err = tracing.Start(ctx, s.log); err != nil {
 		return err
 	}
-	s.supervisor = newSupervisor(s.backend, &destination.Opener{Config: s.cfg, Signer: signer}, s.tracer, s.cfg, s.log)
+	destinations := &destination.Opener{Config: s.cfg, Signer: signer, Connections: s.resources.pushConnections}
+	s.supervisor = newSupervisor(s, destinations)
 	if err := s.supervisor.start(ctx); err != nil {
 		return err
 	}

@@ -26,6 +26,7 @@ import (
 type supervisor struct {
 	backend      backend.Backend
 	destinations *destination.Opener
+	budget       *proxy.Budget
 	tracer       *tracing.Tracer
 	cfg          *config.Config
 	log          *slog.Logger
@@ -52,8 +53,12 @@ type loop struct {
 // errObsolete stops a loop without waiting for its requests: there is nothing left to ack.
 var errObsolete = errors.New("the backlog was replaced")
 
-func newSupervisor(b backend.Backend, d *destination.Opener, tracer *tracing.Tracer, cfg *config.Config, log *slog.Logger) *supervisor {
-	s := &supervisor{backend: b, destinations: d, tracer: tracer, cfg: cfg, log: log, drained: make(chan struct{}), loops: map[string]*loop{}}
+func newSupervisor(parent *Sidecar, destinations *destination.Opener) *supervisor {
+	s := &supervisor{
+		backend: parent.backend, destinations: destinations, budget: parent.resources.deliveries,
+		tracer: parent.tracer, cfg: parent.cfg, log: parent.log,
+		drained: make(chan struct{}), loops: map[string]*loop{},
+	}
 	s.draining, s.startDrain = context.WithCancel(context.Background())
 	s.tasks.Add(1) // the drain is not over before it has begun
 	go func() {
@@ -190,7 +195,7 @@ func (s *supervisor) replace(previous *loop, t backend.Subscription) *loop {
 // run delivers until ctx ends, then drains.
 func (s *supervisor) run(ctx context.Context, l *loop, opts proxy.Options) {
 	dest := l.dest
-	opts.Ready, opts.Check = dest.Ready, dest.Check
+	opts.Ready, opts.Check, opts.Reach = dest.Ready, dest.Check, dest.Reach
 	source := l.target.Open(dest.Shape())
 	p := proxy.Start(source, s.tracer.Wrap(dest.Sink, l.target.GetName()), opts)
 	l.proxy.Store(p)
@@ -219,6 +224,7 @@ func (s *supervisor) proxyOptions(sub backend.Subscription) (opts proxy.Options,
 		Retry:           rules.RetryBackoff(sub.GetRetryPolicy()),
 		DeadLetterTopic: sub.GetDeadLetterPolicy().GetDeadLetterTopic(),
 		MaxAttempts:     int(sub.GetDeadLetterPolicy().GetMaxDeliveryAttempts()),
+		Budget:          s.budget,
 		Log:             s.log,
 		LogIDs:          s.cfg.LogMessageIDs,
 	}

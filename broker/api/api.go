@@ -36,6 +36,8 @@ type Options struct {
 	Deliveries Deliveries
 	// Stopping is closed to end every StreamingPull, and the wait of every Pull.
 	Stopping <-chan struct{}
+	// RequestMemory, if set, is about the most that requests take while they are read and handled.
+	RequestMemory int
 }
 
 // Access guards the API.

@@ -1,7 +1,9 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"net"
 	"sync"
 	"time"
@@ -22,14 +24,17 @@ import (
 //
 //  1. A connection has readsPerConn requests read at a time. HTTP/2 flow
 //     control holds its others at streamWindow bytes.
-//  2. Past smallBytes without finishing one, it needs one of largeReads permits.
-//  3. A request that has been read takes its size out of handlingBytes.
+//  2. Past smallBytes without finishing one, it needs one of a few permits.
+//  3. A request that has been read takes its size out of a common allowance.
+//
+// The last two get half of [Options.RequestMemory] each, up to maxPermits and maxHandlingBytes.
 const (
-	readsPerConn  = 2
-	streamWindow  = 256 << 10
-	smallBytes    = 1 << 20
-	largeReads    = 4
-	handlingBytes = 32 << 20
+	readsPerConn     = 2
+	streamWindow     = 256 << 10
+	smallBytes       = 1 << 20
+	permitBytes      = 12 << 20
+	maxPermits       = 4
+	maxHandlingBytes = 32 << 20
 	// largeReadTimeout closes a connection that keeps its permit too long.
 	largeReadTimeout = 30 * time.Second
 
@@ -41,12 +46,15 @@ const (
 // An intake is a listener whose connections share those bounds.
 type intake struct {
 	net.Listener
-	permits  chan struct{}
-	handling *semaphore.Weighted
+	permits   chan struct{}
+	handling  *semaphore.Weighted
+	maxWeight int // of one request, which leaves room for small ones
 }
 
-func newIntake(l net.Listener) *intake {
-	return &intake{l, make(chan struct{}, largeReads), semaphore.NewWeighted(handlingBytes)}
+func newIntake(l net.Listener, memory int) *intake {
+	half := cmp.Or(memory, math.MaxInt) / 2
+	handling := min(half, maxHandlingBytes)
+	return &intake{l, make(chan struct{}, min(max(half/permitBytes, 1), maxPermits)), semaphore.NewWeighted(int64(handling)), handling / 3 * 2}
 }
 
 func (in *intake) Accept() (net.Conn, error) {
@@ -121,6 +129,8 @@ func (c *intakeConn) restart() {
 	}
 }
 
+func (c *intakeConn) CloseWrite() error { return closeWrite(c.Conn) }
+
 func (c *intakeConn) Close() error {
 	c.mu.Lock()
 	c.closed = true
@@ -155,7 +165,7 @@ func admit(ctx context.Context, local net.Addr, read func() (int, error)) (done 
 	if err != nil {
 		return done, err
 	}
-	weight := int64(min(size, handlingBytes/2))
+	weight := int64(min(size, c.intake.maxWeight))
 	if err := c.intake.handling.Acquire(ctx, weight); err != nil {
 		return done, status.FromContextError(err).Err()
 	}

@@ -17,8 +17,9 @@ const firstBytesTimeout = 10 * time.Second
 
 // A Server serves gRPC and REST on one listener.
 type Server struct {
-	grpc *grpc.Server
-	rest *http.Server
+	grpc          *grpc.Server
+	rest          *http.Server
+	requestMemory int
 }
 
 // NewServer returns a server that logs faults of connections at the debug level.
@@ -26,7 +27,8 @@ func NewServer(opts Options, log *slog.Logger) *Server {
 	rest := &router{opts: opts}
 	register(rest, opts)
 	return &Server{
-		grpc: NewGRPCServer(opts),
+		requestMemory: opts.RequestMemory,
+		grpc:          NewGRPCServer(opts),
 		rest: &http.Server{
 			Handler:           rest,
 			ReadHeaderTimeout: firstBytesTimeout,
@@ -38,7 +40,7 @@ func NewServer(opts Options, log *slog.Logger) *Server {
 
 // Serve serves until Stop, or until the listener fails. It closes the listener.
 func (s *Server) Serve(l net.Listener) error {
-	http2, http1 := split(newIntake(l))
+	http2, http1 := split(newIntake(l, s.requestMemory))
 	restErr := make(chan error, 1)
 	go func() { restErr <- s.rest.Serve(http1) }()
 	grpcErr := s.grpc.Serve(http2)

@@ -94,9 +94,11 @@ func (c *rewound) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// CloseWrite lets net/http get a refusal to a client that is still sending.
-func (c *rewound) CloseWrite() error {
-	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+func (c *rewound) CloseWrite() error { return closeWrite(c.Conn) }
+
+// closeWrite lets net/http get a refusal to a client that is still sending.
+func closeWrite(conn net.Conn) error {
+	if conn, ok := conn.(interface{ CloseWrite() error }); ok {
 		return conn.CloseWrite()
 	}
 	return nil

@@ -62,6 +62,9 @@ func serve(ctx context.Context, stop <-chan struct{}) error {
 	if err != nil {
 		return err
 	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(running.RuntimeMemoryLimit())
+	}
 	select {
 	case <-stop:
 	case <-running.Done():

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/internal/terminal"
+	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
@@ -107,13 +108,22 @@ func troubles(s report.Subscription, now time.Time) (notes []string) {
 	if s.Problem != "" {
 		notes = append(notes, fmt.Sprintf("%s: %s", s.State, terminal.Line(s.Problem)))
 	}
+	if s.Standby {
+		notes = append(notes, "On standby: it has handed its messages back for other replicas, and only probes.")
+	} else if s.LimitedBy != proxy.NoLimit {
+		notes = append(notes, fmt.Sprintf("Limited by %s (window %d).", s.LimitedBecause, s.Window))
+	}
 	if s.DeadLetterProblem != "" {
 		notes = append(notes, "Cannot forward dead letters: "+terminal.Line(s.DeadLetterProblem))
 	}
 	if len(s.Failures) > 0 {
 		last := s.Failures[len(s.Failures)-1]
-		notes = append(notes, fmt.Sprintf("Last error, %v ago (message %s, attempt %d): %s",
-			now.Sub(last.Time).Round(time.Second), terminal.Line(last.MessageID), last.Attempt, terminal.Line(last.Reason)))
+		attempt := "attempt " + strconv.Itoa(last.Attempt)
+		if last.Excused {
+			attempt = "no attempt spent"
+		}
+		notes = append(notes, fmt.Sprintf("Last error, %v ago (message %s, %s): %s",
+			now.Sub(last.Time).Round(time.Second), terminal.Line(last.MessageID), attempt, terminal.Line(last.Reason)))
 	}
 	return notes
 }

@@ -3,6 +3,7 @@ package timeq
 
 import (
 	"container/heap"
+	"iter"
 	"slices"
 	"time"
 )
@@ -74,4 +75,15 @@ func (h *entries[T]) Push(any)           { panic("timeq: use Queue.Push") }
 func (h *entries[T]) Pop() any {
 	*h = slices.Delete(*h, len(*h)-1, len(*h))
 	return nil
+}
+
+// All yields the values, in no order.
+func (q *Queue[T]) All() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, e := range q.entries {
+			if !yield(e.value) {
+				return
+			}
+		}
+	}
 }

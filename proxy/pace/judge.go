@@ -29,7 +29,11 @@ func (w *window) absorb(s sample) {
 	if w.phase != grown || s.count >= minRequests { // in a short burst, some queue and some do not
 		w.spread.add(s)
 	}
-	w.sample = w.plus(s, 2*w.roundNeeds())
+	memory := 2 * w.roundNeeds()
+	if w.unmoved() { // failures may leave every round short of minRequests
+		memory = max(memory, minRequests)
+	}
+	w.sample = w.plus(s, memory)
 	if w.base.count == 0 || w.unmoved() && w.base.count < minRequests {
 		w.base.merge(w.sample, 0)
 	}

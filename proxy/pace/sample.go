@@ -88,8 +88,9 @@ type member struct {
 }
 
 // mature reports whether the requests that are still running may be counted at their age.
+// They must be few beside those that passed, since a refusal comes at once.
 func (r *round) mature(window int) bool {
-	return r.closed && (r.pending*20 <= len(r.members) || r.overtaken > 4*max(len(r.members), window)+8)
+	return r.closed && (r.pending*19 <= int(r.count)+r.timeouts || r.overtaken > 4*max(len(r.members), window)+8)
 }
 
 func (r *round) addPending(now time.Time) {

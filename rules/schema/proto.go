@@ -28,10 +28,19 @@ type protoCodec struct {
 }
 
 func compileProto(definition string) (*protoCodec, error) {
+	if err := checkNesting(definition); err != nil {
+		return nil, err
+	}
 	faults := reporter.NewHandler(nil)
 	tree, err := parser.Parse(protoFile, strings.NewReader(definition), faults)
 	if err != nil {
 		return nil, withPosition(err)
+	}
+	// Validation is what would be slow on long names, and it reports any fault of this first pass again.
+	if unchecked, _ := parser.ResultFromAST(tree, false, reporter.NewHandler(nil)); unchecked != nil {
+		if err := checkNames(unchecked.FileDescriptorProto()); err != nil {
+			return nil, err
+		}
 	}
 	parsed, err := parser.ResultFromAST(tree, true, faults)
 	if err != nil {
@@ -69,6 +78,11 @@ func loadProto(compiled *pubsubpb.CompiledProtoSchema) (*protoCodec, error) {
 	var set descriptorpb.FileDescriptorSet
 	if err := proto.Unmarshal(compiled.CompiledBytes, &set); err != nil {
 		return nil, fmt.Errorf("compiled_bytes is not a FileDescriptorSet: %w", plain(err))
+	}
+	for _, file := range set.GetFile() {
+		if err := checkNames(file); err != nil {
+			return nil, err
+		}
 	}
 	codec, err := newProtoCodec(&set, protoreflect.FullName(strings.TrimPrefix(compiled.RootMessage, ".")))
 	if err != nil {

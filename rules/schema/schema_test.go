@@ -58,6 +58,20 @@ func TestCompile(t *testing.T) {
 	}
 }
 
+func TestDefinitionsThatWouldTakeGigabytesAreRefused(t *testing.T) {
+	long := strings.Repeat("a", 100_000)
+	for definition, want := range map[string]string{
+		strings.Repeat("message a {", 20_000):                                 "nested more than 100 deep",
+		"message a { option (x) = " + strings.Repeat("{a:", 60_000):           "nested more than 100 deep",
+		"message a { /* " + strings.Repeat("{", 200) + " */ }":                "",
+		"message " + long + " {}":                                             "more than 512 bytes",
+		`{"type":"record","name":"a","fields":[],"namespace":"` + long + `"}`: "more than 512 bytes",
+	} {
+		_, err := Compile(source(definition))
+		wantError(t, definition[:20], err, want)
+	}
+}
+
 func TestCompiledProtoSchema(t *testing.T) {
 	file := protodesc.ToFileDescriptorProto(timestamppb.File_google_protobuf_timestamp_proto)
 	set, err := proto.Marshal(&descriptorpb.FileDescriptorSet{File: []*descriptorpb.FileDescriptorProto{file}})

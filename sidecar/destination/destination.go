@@ -26,6 +26,8 @@ type Destination struct {
 	Close func() error
 	// Check looks at the destination without delivering. It is nil for push.
 	Check func(context.Context) error
+	// Reach finds out without a message whether an outage may be over.
+	Reach func(context.Context) error
 	// Ready is nil unless the destination has a readiness check.
 	Ready func(context.Context) error
 	// Dropped counts the fields or headers left out of messages, and may be nil.
@@ -55,6 +57,8 @@ func (d *Destination) Verify(ctx context.Context) error {
 type Opener struct {
 	Config *config.Config
 	Signer auth.Signer
+	// Connections, if set, limits those of all the push destinations.
+	Connections *push.Connections
 }
 
 // NewSigner returns who signs push tokens, and the same as an issuer if that is this process.
@@ -109,6 +113,8 @@ func (o *Opener) openPush(sub config.Subscription) (*Destination, error) {
 		Config:         sub.GetPushConfig(),
 		Signer:         o.Signer,
 		Timeout:        delivery.EffectivePushTimeout(sub.Subscription, o.Config.Source.Kind),
+		Connections:    o.Connections,
+		MinConcurrency: delivery.PushMinConcurrency,
 		MaxConcurrency: delivery.PushMaxConcurrency,
 		CloudEvents:    delivery.PushCloudEvents,
 		ReadyURL:       delivery.PushReadyURL,
@@ -122,6 +128,7 @@ func (o *Opener) openPush(sub config.Subscription) (*Destination, error) {
 	dest := &Destination{
 		Sink:    sink,
 		Close:   sink.Close,
+		Reach:   sink.Reach,
 		preview: func(_ context.Context, m *message.Message) (string, error) { return sink.Preview(m), nil },
 		Dropped: sink.SkippedHeaders,
 	}
@@ -142,7 +149,7 @@ func (o *Opener) openBigQuery(sub config.Subscription, schemas topicschema.Topic
 	if err != nil {
 		return nil, err
 	}
-	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Dropped: sink.DroppedFields}, nil
+	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check, Dropped: sink.DroppedFields}, nil
 }
 
 func (o *Opener) openStorage(sub config.Subscription, schemas topicschema.Topic) (*Destination, error) {
@@ -156,5 +163,5 @@ func (o *Opener) openStorage(sub config.Subscription, schemas topicschema.Topic)
 	if err != nil {
 		return nil, err
 	}
-	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check}, nil
+	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check}, nil
 }

@@ -46,7 +46,7 @@ func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscriptio
 	if err := errors.Join(topicErr, filterErr, err); err != nil {
 		return nil, err
 	}
-	opener := Opener{cfg, signer}
+	opener := Opener{Config: cfg, Signer: signer}
 	if p.dest, err = opener.Open(sub, fixedSchemas(topic, p.history)); err != nil {
 		return nil, err
 	}

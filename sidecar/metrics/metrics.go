@@ -21,6 +21,7 @@ func Handler(snapshot func() report.Process) http.Handler {
 }
 
 var (
+	maxMemory = prometheus.NewDesc("sidepost_max_memory_bytes", "Memory that the process aims to stay under.", nil, nil)
 	diskBytes = prometheus.NewDesc("sidepost_disk_bytes", "Bytes that the embedded broker keeps on disk.", nil, nil)
 	diskLimit = prometheus.NewDesc("sidepost_disk_limit_bytes", "Bytes on disk at which publishing is refused; 0 for no limit.", nil, nil)
 
@@ -34,6 +35,9 @@ var (
 	latency          = perSubscription("delivery_latency_seconds", "Time that a successful request, append or file took.")
 	extensions       = perSubscription("lease_extensions_total", "Leases extended.")
 	window           = perSubscription("window", "Requests, appends or files allowed at once.")
+	limitedBy        = perSubscription("limited_by", "1 for what keeps waiting messages from being sent sooner, if anything.", "limit")
+	excused          = perSubscription("excused_failures_total", "Failures that were the destination's fault, and spent no attempt.")
+	standby          = perSubscription("standby", "1 while a replica that cannot deliver leaves the messages to the others.")
 	deadLetters      = perSubscription("dead_letters_total", "Messages forwarded to the dead-letter topic.")
 	blocked          = perSubscription("dead_letter_blocked", "1 while dead letters cannot be forwarded.")
 	rows             = perSubscription("rows_total", "Rows written to BigQuery.")
@@ -43,16 +47,10 @@ var (
 	dropped          = perSubscription("dropped_fields_total", "Unknown fields left out of rows, and attributes left out of headers.")
 )
 
-// Every state and class is always shown, so that a first failure is an increase.
-var (
-	states = []proxy.State{
-		proxy.StateActive, proxy.StateUnavailable, proxy.StateNotReady, proxy.StateNotFound,
-		proxy.StatePermissionDenied, proxy.StateSchemaMismatch, proxy.StateStopped,
-	}
-	classes = []proxy.Class{
-		proxy.ClassAck, proxy.ClassDeadlineExceeded, proxy.Class4xx, proxy.Class5xx, proxy.ClassUnreachable, proxy.ClassInvalid,
-	}
-)
+// Every class is always shown, like every state, so that a first failure is an increase.
+var classes = []proxy.Class{
+	proxy.ClassAck, proxy.ClassDeadlineExceeded, proxy.Class4xx, proxy.Class5xx, proxy.ClassUnreachable, proxy.ClassInvalid,
+}
 
 func perSubscription(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("sidepost_"+name, help, append([]string{"subscription"}, labels...), nil)
@@ -65,6 +63,7 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	process := c()
+	out <- prometheus.MustNewConstMetric(maxMemory, prometheus.GaugeValue, float64(process.MaxMemory))
 	if process.DiskBytes > 0 || process.MaxDiskBytes > 0 {
 		out <- prometheus.MustNewConstMetric(diskBytes, prometheus.GaugeValue, float64(process.DiskBytes))
 		out <- prometheus.MustNewConstMetric(diskLimit, prometheus.GaugeValue, float64(process.MaxDiskBytes))
@@ -90,7 +89,7 @@ func collectSubscription(out chan<- prometheus.Metric, sub report.Subscription) 
 	}
 	gauge(outstanding, float64(sub.Outstanding))
 	gauge(outstandingBytes, float64(sub.OutstandingBytes))
-	for _, s := range states {
+	for _, s := range proxy.AllStates {
 		gauge(state, oneIf(s == sub.State), string(s))
 	}
 	gauge(blocked, oneIf(sub.DeadLetterProblem != ""))
@@ -111,6 +110,11 @@ func collectSubscription(out chan<- prometheus.Metric, sub report.Subscription) 
 		counter(deliveries, sub.Outcomes[class], string(class))
 	}
 	gauge(window, float64(sub.Window))
+	for _, limit := range proxy.AllLimits {
+		gauge(limitedBy, oneIf(limit == sub.LimitedBy), string(limit))
+	}
+	gauge(standby, oneIf(sub.Standby))
+	counter(excused, sub.Excused)
 	counter(extensions, sub.Extensions)
 	counter(dropped, sub.Dropped)
 	out <- latencyHistogram(sub)

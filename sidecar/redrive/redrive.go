@@ -15,6 +15,8 @@ const (
 	progressInterval = 100 * time.Millisecond
 	// finishTimeout bounds each last step: finalizing an open file, and handing letters back.
 	finishTimeout = 8 * time.Second
+	// patience is how long a run waits for a destination that takes nothing.
+	patience = 3 * time.Second
 	// maxSetAside bounds the letters that one run can hold without delivering them.
 	maxSetAside = 100_000
 )
@@ -49,7 +51,7 @@ func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Red
 	ticker := time.NewTicker(progressInterval)
 	defer ticker.Stop()
 	var err error
-	grace := finishTimeout
+	grace, watch := finishTimeout, watch{job: j, source: source, workedAt: time.Now()}
 	for done := false; !done && err == nil; {
 		select {
 		case <-ctx.Done():
@@ -57,7 +59,7 @@ func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Red
 		case <-ticker.C:
 			progress(snapshot())
 			source.extendSetAside(ctx)
-			done, err = j.finished(p.Status(), source)
+			done, err = watch.finished(p.Status())
 		}
 	}
 
@@ -68,15 +70,29 @@ func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Red
 	return snapshot(), err
 }
 
-func (j Job) finished(status proxy.Status, s *source) (bool, error) {
-	refusal := status.State == proxy.StateSchemaMismatch && status.Outcomes[proxy.ClassUnreachable] == 0
-	if status.State != proxy.StateActive && !refusal {
+// A watch decides when a run is over.
+type watch struct {
+	job                 Job
+	source              *source
+	workedAt, stalledAt time.Time
+}
+
+func (w *watch) finished(status proxy.Status) (bool, error) {
+	// A run of letters that still fail must not keep those behind it from being tried.
+	refusals := status.State == proxy.StateSchemaMismatch && status.Outcomes[proxy.ClassUnreachable] == 0 ||
+		status.State == proxy.StateFailing && !status.Down
+	if status.State != proxy.StateActive && !refusals {
+		w.stalledAt = time.Now()
+		if time.Since(w.workedAt) < patience {
+			return false, nil
+		}
 		return false, errors.New(status.Problem)
 	}
-	idle, setAside := s.idle()
+	w.workedAt = time.Now()
+	idle, setAside := w.source.idle()
 	if setAside >= maxSetAside {
 		return false, errors.New("too many letters failed or belong to other subscriptions; deal with those first")
 	}
 	// An open file holds its messages until the drain finalizes it.
-	return idle >= j.Quiet && (status.Outstanding.Messages == 0 || j.Sink.Shape().Streams), nil
+	return min(idle, time.Since(w.stalledAt)) >= w.job.Quiet && (status.Outstanding.Messages == 0 || w.job.Sink.Shape().Streams), nil
 }

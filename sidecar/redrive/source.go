@@ -31,10 +31,11 @@ func newSource(letters proxy.Source, subscription string) *source {
 	return &source{Source: letters, subscription: subscription, failedKeys: map[string]bool{}, active: time.Now()}
 }
 
-// Traits makes the proxy report a failure at once, instead of waiting to retry it.
+// Traits makes the proxy report a failure at once, instead of waiting to retry it,
+// but retry by itself after a refusal that only sets the pace.
 func (s *source) Traits() proxy.Traits {
 	traits := s.Source.Traits()
-	traits.DelaysRetries = true
+	traits.DelaysRetries, traits.CountsHandBacks, traits.Shared = true, true, false
 	return traits
 }
 
@@ -88,21 +89,25 @@ func (s *source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 	}
 	s.mu.Lock()
 	s.active = time.Now()
+	var settled []proxy.Lease
 	for _, l := range leases {
-		if op == proxy.Ack {
+		switch {
+		case op == proxy.Ack:
 			s.counts.Delivered += uint64(l.Messages)
+		case op == proxy.Retry || s.failedKeys[l.Key]:
+			s.counts.Failed += uint64(l.Messages)
+			s.failedKeys[l.Key] = l.Key != ""
+			s.keep(l)
 			continue
 		}
-		s.counts.Failed += uint64(l.Messages)
-		s.failedKeys[l.Key] = l.Key != ""
-		s.keep(l)
+		settled = append(settled, l)
 	}
 	s.allow()
 	s.mu.Unlock()
-	if op != proxy.Ack {
+	if len(settled) == 0 {
 		return nil, nil
 	}
-	return s.Source.Settle(ctx, op, d, leases)
+	return s.Source.Settle(ctx, op, 0, settled)
 }
 
 func (s *source) snapshot() report.Redrive {

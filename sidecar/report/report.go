@@ -23,6 +23,7 @@ type Process struct {
 	Time          time.Time      `json:"time"`
 	Source        string         `json:"source"`
 	Draining      bool           `json:"draining"`
+	MaxMemory     int64          `json:"maxMemoryBytes"`
 	DiskBytes     int64          `json:"diskBytes,omitempty"`
 	MaxDiskBytes  int64          `json:"maxDiskBytes,omitempty"`
 	Topics        []string       `json:"topics"`
@@ -51,6 +52,8 @@ type Subscription struct {
 	// Problem gives the cause and remedy of any other state than ACTIVE.
 	Problem           string `json:"problem,omitempty"`
 	DeadLetterProblem string `json:"deadLetterProblem,omitempty"`
+	// Standby says that this replica cannot deliver, and has handed its messages back for the others.
+	Standby bool `json:"standby,omitempty"`
 	// Failures are the most recent, oldest first.
 	Failures []proxy.Failure `json:"failures,omitempty"`
 
@@ -60,11 +63,15 @@ type Subscription struct {
 	Outstanding      int      `json:"outstanding"`
 	OutstandingBytes int      `json:"outstandingBytes"`
 	Window           int      `json:"window,omitempty"`
+	// LimitedBy is what keeps waiting messages from being sent sooner, and LimitedBecause says it in words.
+	LimitedBy      proxy.Limit `json:"limitedBy,omitempty"`
+	LimitedBecause string      `json:"limitedBecause,omitempty"`
 	// Rate is the messages acked per second, over the last few seconds.
 	Rate float64 `json:"rate"`
 
 	Acked        uint64                 `json:"acked"`
-	Failed       uint64                 `json:"failed"` // attempts; on pull, nacks and expiries
+	Failed       uint64                 `json:"failed"`  // attempts; on pull, nacks and expiries
+	Excused      uint64                 `json:"excused"` // failures that spent no attempt
 	Outcomes     map[proxy.Class]uint64 `json:"outcomes,omitempty"`
 	Batches      uint64                 `json:"batches"` // requests, appends or files
 	DeadLettered uint64                 `json:"deadLettered"`

@@ -85,6 +85,7 @@ func (s *Sink) Shape() proxy.Shape {
 		Batch:       proxy.Limits{Messages: 1000, Bytes: 1_000_000},
 		Linger:      5 * time.Millisecond,
 		Concurrency: 4,
+		BufferBytes: 2 << 20,
 	}
 }
 

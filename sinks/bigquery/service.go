@@ -104,7 +104,7 @@ func (s *service) write(ctx context.Context, f format, rows [][]byte) (changed b
 		case ctx.Err() != nil:
 			return changed, s.outage(context.Cause(ctx))
 		case code == codes.InvalidArgument && storageCode(err) == storagepb.StorageError_STORAGE_ERROR_CODE_UNSPECIFIED && !lacksColumn(err):
-			return changed, &proxy.Refused{Reason: "BigQuery refused the row: " + detail(status.Convert(err).Message())}
+			return changed, &proxy.Refused{Reason: "BigQuery refused the row: " + detail(status.Convert(err).Message()), Sign: proxy.Down}
 		case retried || code == codes.InvalidArgument || code == codes.ResourceExhausted:
 			return changed, s.outage(err)
 		}

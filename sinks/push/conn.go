@@ -8,12 +8,20 @@ import (
 	"time"
 )
 
-// maxInline is the largest request that is written before looking for a reply.
-// Socket buffers take that much whether or not the endpoint reads it.
-const maxInline = 32 << 10
+const (
+	// maxInline is the largest request that is written before looking for a reply.
+	// Socket buffers take that much whether or not the endpoint reads it.
+	maxInline = 32 << 10
+
+	// A server may close an idle connection just as a request is on its way. That is
+	// assumed if the connection sat for minIdle and ends in silence within maxCrossing.
+	minIdle     = 200 * time.Millisecond
+	maxCrossing = time.Second
+)
 
 var (
 	errStale               = errors.New("the endpoint closed an idle connection")
+	errCrossed             = errors.New("the endpoint closed an idle connection as the request was sent")
 	errCertificateRejected = errors.New("the endpoint rejected the client certificate; check SIDEPOST_PUSH_CERT_FILE and SIDEPOST_PUSH_KEY_FILE")
 )
 
@@ -27,7 +35,7 @@ type conn struct {
 	// onSocket is c.step, bound once so that a push does not allocate it.
 	onSocket func(fd uintptr) bool
 
-	used bool
+	idleSince time.Time // zero before the first request
 	// certificateAsked says that the endpoint asked for a client certificate.
 	certificateAsked bool
 
@@ -40,13 +48,14 @@ type conn struct {
 
 // roundTrip sends req and reads the reply. An error means that no status line
 // came; errStale, that nothing was written either.
-func (c *conn) roundTrip(req request, deadline time.Time) (reply, error) {
-	first := !c.used
-	c.used, c.request, c.sent, c.writeErr, c.writing = true, req, false, nil, nil
+func (c *conn) roundTrip(req request, timeout time.Duration) (reply, error) {
+	first, began := c.idleSince.IsZero(), time.Now()
+	wasIdle := !first && began.Sub(c.idleSince) >= minIdle
+	c.request, c.sent, c.writeErr, c.writing = req, false, nil, nil
 	defer func() { c.request = request{} }()
 
 	// If these fail, the socket is closed or out of time, and the read says so.
-	_ = c.stream.SetDeadline(deadline)
+	_ = c.stream.SetDeadline(began.Add(timeout))
 	if first {
 		c.send() // TLS session tickets may be waiting, and would look like a closure.
 	} else {
@@ -66,7 +75,10 @@ func (c *conn) roundTrip(req request, deadline time.Time) (reply, error) {
 		}
 		c.writeErr = <-c.writing
 	}
-	r.reusable = r.reusable && c.writeErr == nil
+	r.reusable, c.idleSince = r.reusable && c.writeErr == nil, time.Now()
+	if r.silent && wasIdle && c.idleSince.Sub(began) < min(maxCrossing, timeout) {
+		return r, errCrossed
+	}
 
 	// In TLS 1.3 the client's handshake ends before the server has judged its
 	// certificate, so the verdict comes in place of the first reply.

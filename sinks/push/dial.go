@@ -28,6 +28,7 @@ const dialTimeout = 10 * time.Second
 // A dialer opens connections to one endpoint.
 type dialer struct {
 	tcp      net.Dialer
+	count    *Connections
 	address  string
 	secure   bool
 	tls      *tlsFiles
@@ -68,7 +69,10 @@ func guard(_, address string, _ syscall.RawConn) error {
 func newDialer(endpoint *url.URL, opts Options) (*dialer, error) {
 	environment := httpproxy.FromEnvironment()
 	environment.HTTPProxy = "" // Plain HTTP is for neighbours, and would show the proxy the token.
-	d := &dialer{tcp: net.Dialer{Control: guard}, secure: endpoint.Scheme == "https", proxyFor: environment.ProxyFunc()}
+	d := &dialer{
+		tcp: net.Dialer{Control: guard}, count: cmp.Or(opts.Connections, unlimitedConnections()),
+		secure: endpoint.Scheme == "https", proxyFor: environment.ProxyFunc(),
+	}
 	var err error
 	if d.address, err = httpguts.PunycodeHostPort(hostPort(endpoint)); err != nil {
 		return nil, err
@@ -99,11 +103,16 @@ func (d *dialer) dial(ctx context.Context) (*conn, error) {
 		next = hostPort(d.proxy)
 		route += " through the proxy " + next
 	}
+	release := d.count.add()
 	socket, err := d.tcp.DialContext(ctx, "tcp", next)
 	if err != nil {
+		release()
 		return nil, fmt.Errorf("connect to %s: %w", route, err)
 	}
-	c := &conn{stream: socket, close: func() { socket.Close() }}
+	c := &conn{stream: socket, close: func() {
+		socket.Close()
+		release()
+	}}
 	c.onSocket = c.step
 	stop := context.AfterFunc(ctx, c.close)
 	c.raw, err = socket.(*net.TCPConn).SyscallConn()

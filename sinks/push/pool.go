@@ -48,6 +48,18 @@ func (p *pool) put(c *conn) {
 	}
 }
 
+func (p *pool) size() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.conns)
+}
+
+func (p *pool) closeOldest() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.dropOldest(min(len(p.conns), 1))
+}
+
 // scheduleSweep needs p.mu.
 func (p *pool) scheduleSweep() {
 	p.unused = len(p.conns)
@@ -79,5 +91,5 @@ func (p *pool) dropOldest(n int) {
 	for _, c := range p.conns[:n] {
 		c.close()
 	}
-	p.conns, p.unused = slices.Delete(p.conns, 0, n), 0
+	p.conns, p.unused = slices.Delete(p.conns, 0, n), max(p.unused-n, 0)
 }

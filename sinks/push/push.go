@@ -39,8 +39,10 @@ type Options struct {
 	Signer auth.Signer
 	// Timeout runs from writing a request to its reply. Zero means 10 s.
 	Timeout time.Duration
-	// MaxConcurrency caps the requests in flight. Zero means 3,000.
-	MaxConcurrency int
+	// MinConcurrency and MaxConcurrency bound the requests in flight. Zero means 1 and 3,000.
+	MinConcurrency, MaxConcurrency int
+	// Connections, if set, is shared with other sinks.
+	Connections *Connections
 	// CloudEvents adds the ce-* headers that Eventarc would.
 	CloudEvents bool
 	// ReadyURL is what Ready asks.
@@ -53,13 +55,13 @@ type Options struct {
 type Sink struct {
 	format      *format
 	tokens      auth.TokenSource // nil if no token is sent
-	timeout     time.Duration
-	concurrency int
+	shape       proxy.Shape
 	dialer      *dialer
 	idle        pool
 	readyURL    string
 	readyClient *http.Client
 	skipped     atomic.Uint64
+	answered    atomic.Bool // the endpoint has replied in HTTP/1.1
 
 	// Connections that acked with 102 wait in the background for their final reply.
 	lingering      sync.WaitGroup
@@ -74,11 +76,10 @@ func New(opts Options) (*Sink, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sink{
-		timeout:     cmp.Or(opts.Timeout, defaultTimeout),
-		concurrency: cmp.Or(opts.MaxConcurrency, defaultConcurrency),
-		readyURL:    opts.ReadyURL,
-	}
+	s := &Sink{readyURL: opts.ReadyURL, shape: proxy.Shape{
+		Batch: proxy.Limits{Messages: 1}, Adaptive: true, Timeout: cmp.Or(opts.Timeout, defaultTimeout),
+		MinConcurrency: opts.MinConcurrency, Concurrency: cmp.Or(opts.MaxConcurrency, max(defaultConcurrency, opts.MinConcurrency)),
+	}}
 	if s.format, err = newFormat(endpoint, opts); err != nil {
 		return nil, err
 	}
@@ -98,13 +99,12 @@ func New(opts Options) (*Sink, error) {
 		s.readyClient = s.dialer.httpClient()
 	}
 	s.open, s.markClosed = context.WithCancel(context.Background())
+	s.dialer.count.join(&s.idle)
 	return s, nil
 }
 
 // Shape implements proxy.Sink.
-func (s *Sink) Shape() proxy.Shape {
-	return proxy.Shape{Batch: proxy.Limits{Messages: 1}, Concurrency: s.concurrency, Adaptive: true}
-}
+func (s *Sink) Shape() proxy.Shape { return s.shape }
 
 // Open implements proxy.Sink.
 func (s *Sink) Open(ctx context.Context) (proxy.Batch, error) {
@@ -118,7 +118,27 @@ func (s *Sink) Close() error {
 	s.markClosed()
 	s.lingering.Wait()
 	s.idle.close()
+	s.dialer.count.leave(&s.idle)
 	return nil
+}
+
+// Reach returns nil if there is a token and the endpoint accepts a connection.
+func (s *Sink) Reach(ctx context.Context) error {
+	if _, err := s.token(ctx); err != nil {
+		return err
+	}
+	c, err := s.dialer.dial(ctx)
+	if err == nil {
+		c.close() // left idle, it could occupy a server's only worker
+	}
+	return err
+}
+
+func (s *Sink) token(ctx context.Context) (string, error) {
+	if s.tokens == nil {
+		return "", nil
+	}
+	return s.tokens.Token(ctx)
 }
 
 // SkippedHeaders counts the attributes and ordering keys that were left out of
@@ -156,63 +176,72 @@ func (b *batch) Commit() error {
 }
 
 func (s *Sink) push(ctx context.Context, m *message.Message, trace traceContext) error {
-	req := request{format: s.format, message: m, trace: trace, skipped: &s.skipped}
-	if s.tokens != nil {
-		var err error
-		if req.token, err = s.tokens.Token(ctx); err != nil {
-			return err
-		}
+	token, err := s.token(ctx)
+	if err != nil {
+		return err
 	}
-	for ctx.Err() == nil {
-		c := s.idle.get()
+	req := request{format: s.format, message: m, token: token, trace: trace, skipped: &s.skipped}
+	for reuse := true; ctx.Err() == nil; {
+		var c *conn
+		if reuse {
+			c = s.idle.get()
+		}
 		if c == nil {
-			var err error
 			if c, err = s.dialer.dial(ctx); err != nil {
 				return err
 			}
 		}
-		stop := context.AfterFunc(ctx, c.close)
-		r, err := c.roundTrip(req, time.Now().Add(s.timeout))
-		switch cancelled := !stop(); {
-		case cancelled: // That closed the connection, but a reply still counts.
-		case !r.reusable:
-			c.close()
-		case r.status == http.StatusProcessing:
-			s.linger(c)
-		default:
-			s.idle.put(c)
-		}
-		switch {
+		switch r, err := s.exchange(ctx, c, req); {
 		case err == nil:
+			if !s.answered.Load() {
+				s.answered.Store(true)
+			}
 			return r.outcome(req)
+		case errors.Is(err, errCrossed): // the other idle connections are older still
+			reuse = false
 		case !errors.Is(err, errStale) && ctx.Err() == nil:
-			return s.unanswered(err)
+			return s.unanswered(ctx, err)
 		}
 	}
 	return context.Cause(ctx)
 }
 
+// exchange sends req on c, and then keeps or closes c.
+func (s *Sink) exchange(ctx context.Context, c *conn, req request) (reply, error) {
+	stop := context.AfterFunc(ctx, c.close)
+	r, err := c.roundTrip(req, s.shape.Timeout)
+	switch cancelled := !stop(); {
+	case cancelled: // That closed the connection, but a reply still counts.
+	case !r.reusable:
+		c.close()
+	case r.status == http.StatusProcessing:
+		s.linger(c)
+	default:
+		s.idle.put(c)
+	}
+	return r, err
+}
+
 // unanswered classifies a request that was written and got no status line.
-func (s *Sink) unanswered(err error) error {
+func (s *Sink) unanswered(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(err, errCertificateRejected):
 		return &proxy.Outage{State: proxy.StatePermissionDenied, Err: err}
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return &proxy.Refused{
-			Class:  proxy.ClassDeadlineExceeded,
-			Reason: fmt.Sprintf("the endpoint did not reply within %v; raise SIDEPOST_PUSH_TIMEOUT if it needs longer", s.timeout),
-		}
+		return &proxy.Refused{Class: proxy.ClassDeadlineExceeded, Reason: fmt.Sprintf("the endpoint did not reply within %v", s.shape.Timeout)}
+	case !s.answered.Load() && s.dialer.speaksOnlyHTTP2(ctx):
+		return errOnlyHTTP2
 	case errors.Is(err, errNotHTTP):
-		return &proxy.Refused{Class: proxy.ClassInvalid, Reason: err.Error()}
+		return &proxy.Refused{Class: proxy.ClassInvalid, Sign: proxy.Down, Reason: err.Error()}
 	default:
-		return &proxy.Refused{Class: proxy.ClassUnreachable, Reason: "the connection broke before the endpoint replied: " + err.Error()}
+		return &proxy.Refused{Class: proxy.ClassUnreachable, Sign: proxy.Down, Reason: "the connection broke before the endpoint replied: " + err.Error()}
 	}
 }
 
 // linger keeps c open until its final reply or its deadline. The handler that
 // sent 102 is still at work, and many servers cancel it if the client leaves.
 func (s *Sink) linger(c *conn) {
-	if s.lingeringCount.Add(1) > int64(s.concurrency) {
+	if s.lingeringCount.Add(1) > int64(s.shape.Concurrency) || s.dialer.count.overLimit() {
 		s.lingeringCount.Add(-1)
 		c.close()
 		return

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -162,7 +163,7 @@ func TestFailureAfterWritingSpendsAnAttempt(t *testing.T) {
 			misbehave(c)
 		}))
 		wantAck(t, send(t, s))
-		s.timeout = timeout
+		s.shape.Timeout = timeout
 		return send(t, s)
 	}
 	wantRefused(t, second(time.Hour, func(c net.Conn) { answer(c, ""); c.Close() }), proxy.ClassUnreachable, "connection broke")
@@ -170,9 +171,71 @@ func TestFailureAfterWritingSpendsAnAttempt(t *testing.T) {
 
 	abandoned := make(chan bool, 1)
 	err := second(200*time.Millisecond, func(c net.Conn) { abandoned <- answer(c, "") && isClosed(c) })
-	wantRefused(t, err, proxy.ClassDeadlineExceeded, "SIDEPOST_PUSH_TIMEOUT")
+	wantRefused(t, err, proxy.ClassDeadlineExceeded, "within 200ms")
 	if !<-abandoned {
 		t.Error("the request that timed out was not cancelled")
+	}
+}
+
+func TestStatusSaysWhatElseMayBeAtFault(t *testing.T) {
+	for status, want := range map[int]proxy.Sign{
+		302: proxy.NoSign, 404: proxy.NoSign, 429: proxy.Busy, 500: proxy.Strained, 502: proxy.Down, 503: proxy.Busy, 504: proxy.Down,
+	} {
+		if refused, _ := errors.AsType[*proxy.Refused](reply{status: status}.outcome(request{format: &format{}})); refused.Sign != want {
+			t.Errorf("%d is sign %d, want %d", status, refused.Sign, want)
+		}
+	}
+}
+
+func TestIdleConnectionThatClosesUnderARequestCostsNoAttempt(t *testing.T) {
+	var conns atomic.Int64
+	s := newSink(t, listen(t, func(c net.Conn) {
+		conns.Add(1)
+		answer(c, noContent)
+		answer(c, "")
+		c.Close()
+	}))
+	for range 3 {
+		wantAck(t, send(t, s))
+		s.idle.conns[0].idleSince = time.Now().Add(-2 * time.Second)
+	}
+	if conns.Load() != 3 {
+		t.Errorf("%d connections, want 3", conns.Load())
+	}
+}
+
+func TestEndpointThatSpeaksOnlyHTTP2IsNamed(t *testing.T) {
+	crashing := func(http1 bool) *Sink {
+		server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+		server.Config.Protocols = new(http.Protocols)
+		server.Config.Protocols.SetUnencryptedHTTP2(true)
+		server.Config.Protocols.SetHTTP1(http1)
+		server.Start()
+		t.Cleanup(server.Close)
+		return newSink(t, server.URL)
+	}
+	wantOutage(t, send(t, crashing(false)), "only HTTP/2 without TLS")
+	wantRefused(t, send(t, crashing(true)), proxy.ClassUnreachable, "connection broke")
+}
+
+func TestIdleConnectionsMakeWayForOtherSinks(t *testing.T) {
+	url, _ := record(t)
+	shared := NewConnections(3)
+	for range 10 {
+		wantAck(t, send(t, newSink(t, url, func(o *Options) { o.Connections = shared })))
+	}
+	if open := shared.open.Load(); open != 3 {
+		t.Errorf("%d connections are open, want 3", open)
+	}
+}
+
+func TestReach(t *testing.T) {
+	url, requests := record(t)
+	wantAck(t, newSink(t, url).Reach(t.Context()))
+	wantOutage(t, newSink(t, url, signedBy(fixedToken(""))).Reach(t.Context()), "no token")
+	wantOutage(t, newSink(t, closedPort(t)).Reach(t.Context()), "connect to")
+	if len(requests) > 0 {
+		t.Error("it sent a request")
 	}
 }
 

@@ -36,6 +36,7 @@ type reply struct {
 	excerpt    []byte
 	// reusable says that the reply was read to its end and the connection stays open.
 	reusable bool
+	silent   bool // not one byte came
 }
 
 func (r reply) acks() bool {
@@ -60,13 +61,16 @@ func (r reply) outcome(req request) error {
 	case 4:
 		refused.Class = proxy.Class4xx
 	case 5:
-		refused.Class = proxy.Class5xx
+		refused.Class, refused.Sign = proxy.Class5xx, proxy.Strained
 	}
 	if quote := req.quote(r.excerpt); quote != "" {
 		refused.Reason += ": " + quote
 	}
-	if r.status == http.StatusTooManyRequests || r.status == http.StatusServiceUnavailable {
-		refused.RetryAfter = parseRetryAfter(r.retryAfter)
+	switch r.status {
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		refused.Sign, refused.RetryAfter = proxy.Busy, parseRetryAfter(r.retryAfter)
+	case http.StatusBadGateway, http.StatusGatewayTimeout:
+		refused.Sign = proxy.Down
 	}
 	return refused
 }
@@ -123,6 +127,7 @@ func (c *conn) readReply() (reply, error) {
 	p.in.Reset(&p.source)
 	r, err := p.reply()
 	r.reusable = r.reusable && p.in.Buffered() == 0 && !p.source.ended
+	r.silent = p.source.left == maxReply
 	p.source.stream = nil
 	parsers.Put(p)
 	return r, err

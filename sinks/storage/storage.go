@@ -100,6 +100,7 @@ func (s *Sink) Shape() proxy.Shape {
 		Batch:       limits,
 		Linger:      cmp.Or(s.config.GetMaxDuration().AsDuration(), defaultMaxDuration),
 		Concurrency: 2,
+		BufferBytes: 2*chunkSize + blockSize,
 		Streams:     true,
 	}
 }

@@ -39,6 +39,12 @@ func (s *Source) Traits() proxy.Traits {
 // Allow implements [proxy.Source].
 func (s *Source) Allow(limit proxy.Limits) { s.consumer.Allow(broker.Room(limit)) }
 
+// TroubleSince implements [proxy.TroubleKeeper].
+func (s *Source) TroubleSince() time.Time { return s.consumer.TroubleSince() }
+
+// KeepTroubleSince implements [proxy.TroubleKeeper].
+func (s *Source) KeepTroubleSince(since time.Time) { s.consumer.KeepTroubleSince(since) }
+
 // Receive implements [proxy.Source].
 func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 	if err := ctx.Err(); err != nil {
@@ -93,7 +99,7 @@ func (s *Source) Settle(_ context.Context, op proxy.Op, d time.Duration, leases 
 	case proxy.Retry:
 		s.consumer.Retry(tickets, bytes, d)
 	case proxy.Release:
-		s.consumer.Release(tickets, bytes)
+		s.consumer.Release(tickets, bytes, d)
 	case proxy.Extend:
 	}
 	return lost, nil

@@ -74,7 +74,7 @@ func newOrdered(s *Source, perKey int) *ordered {
 }
 
 func (o *ordered) traits() proxy.Traits {
-	return proxy.Traits{Lease: orderedLease, MaxLease: orderedLease, DelaysRetries: true, SettleDelay: time.Millisecond}
+	return proxy.Traits{Lease: orderedLease, MaxLease: orderedLease, DelaysRetries: true, Shared: true, SettleDelay: time.Millisecond}
 }
 
 // add queues a message that p has not seen before.
@@ -246,10 +246,13 @@ func (o *ordered) settle(op proxy.Op, d time.Duration, leases []proxy.Lease) (lo
 			o.remove(e)
 			err = cmp.Or(err, o.reply(e.reply, replyAck))
 		case op == proxy.Retry:
-			e.failures, e.due = e.failures+1, now.Add(d)
+			e.failures++
 			e.queue.partition.changed = true
 			fallthrough
 		default:
+			if d > 0 {
+				e.due = now.Add(d)
+			}
 			o.rewind(e)
 		}
 	}

@@ -40,9 +40,13 @@ func (o *ordered) ownersStream(ctx context.Context) (js.Stream, error) {
 }
 
 // share announces this replica, and returns how many partitions it should own.
+// On standby it withdraws instead, unless there is no other to take them.
 func (o *ordered) share(ctx context.Context) (int, error) {
-	if _, err := o.broker.owners.Put(ctx, o.presenceKey(o.replica), nil); err != nil {
-		return 0, err
+	standby := o.standby.Load()
+	if !standby {
+		if _, err := o.broker.owners.Put(ctx, o.presenceKey(o.replica), nil); err != nil {
+			return 0, err
+		}
 	}
 	stream, err := o.ownersStream(ctx)
 	if err != nil {
@@ -55,16 +59,27 @@ func (o *ordered) share(ctx context.Context) (int, error) {
 	}
 	present, total := slices.Sorted(maps.Keys(info.State.Subjects)), len(o.feed.consumers)
 	rank := slices.Index(present, o.presenceSubject(o.replica))
-	if rank < 0 {
+	switch {
+	case standby && rank >= 0 && len(present) > 1:
+		return 0, o.withdraw(ctx, stream)
+	case standby && rank < 0 && len(present) > 0:
+		return 0, nil
+	case standby:
+		return total, nil
+	case rank < 0:
 		return 0, errors.New("the list of replicas is out of date")
+	case total == 1: // the others stand by, rather than take over from a working replica
+		return 1, nil
+	case rank < total%len(present):
+		return total/len(present) + 1, nil
+	default:
+		return total / len(present), nil
 	}
-	share := total / len(present)
-	if total == 1 { // the others stand by, rather than take over from a working replica
-		share = 1
-	} else if rank < total%len(present) {
-		share++
-	}
-	return share, nil
+}
+
+// withdraw purges this replica's presence. Deleting the key would leave a marker that still counts.
+func (o *ordered) withdraw(ctx context.Context, owners js.Stream) error {
+	return owners.Purge(ctx, js.WithPurgeSubject(o.presenceSubject(o.replica)))
 }
 
 // each runs f for every owned partition at once, each under the lock, and waits.
@@ -196,8 +211,8 @@ func (o *ordered) release(ctx context.Context, number int, p *partition) error {
 
 func (o *ordered) close(ctx context.Context) error {
 	stream, err := o.ownersStream(ctx)
-	if err == nil { // deleting the key would leave a marker that still counts as present
-		err = stream.Purge(ctx, js.WithPurgeSubject(o.presenceSubject(o.replica)))
+	if err == nil {
+		err = o.withdraw(ctx, stream)
 	}
 	o.each(func(number int, p *partition) {
 		released := o.release(ctx, number, p)

@@ -26,7 +26,7 @@ type shared struct {
 
 func (s *shared) traits() proxy.Traits {
 	wait := s.feed.ackWait
-	return proxy.Traits{Lease: wait, MaxLease: wait, DelaysRetries: true, SettleDelay: time.Millisecond}
+	return proxy.Traits{Lease: wait, MaxLease: wait, DelaysRetries: true, CountsHandBacks: true, Shared: true, SettleDelay: time.Millisecond}
 }
 
 func (s *shared) accept(msg *nats.Msg, meta *nats.MsgMetadata) {
@@ -85,10 +85,11 @@ func (s *shared) settle(op proxy.Op, d time.Duration, leases []proxy.Lease) ([]p
 		what = replyAck
 	case proxy.Extend:
 		what = replyInProgress
-	case proxy.Release:
+	case proxy.Retry, proxy.Release:
 		what = replyNak
-	case proxy.Retry:
-		what = fmt.Appendf(nil, `%s {"delay":%d}`, replyNak, d)
+		if d > 0 {
+			what = fmt.Appendf(nil, `%s {"delay":%d}`, replyNak, d)
+		}
 	}
 	for _, l := range leases {
 		if err := s.reply(l.ID, what); err != nil {
@@ -114,7 +115,12 @@ func (s *shared) pause(ctx context.Context) {
 	}
 }
 
-func (s *shared) tick(context.Context) {
+func (s *shared) tick(ctx context.Context) {
+	if s.standby.Load() {
+		s.pause(ctx)
+		_ = s.settleInbox(proxy.Release) // otherwise their leases run out
+		s.inbox = nil
+	}
 	if !s.puller.working(time.Now()) {
 		s.puller = nil
 	}

@@ -24,11 +24,12 @@ const (
 
 // A Source is one replica's [proxy.Source] for a subscription.
 type Source struct {
-	broker *Broker
-	feed   *feed
-	mode   mode
-	limit  atomic.Pointer[proxy.Limits]
-	wake   wake.Signal
+	broker  *Broker
+	feed    *feed
+	mode    mode
+	standby atomic.Bool
+	limit   atomic.Pointer[proxy.Limits]
+	wake    wake.Signal
 
 	stop    context.CancelFunc
 	ticking sync.WaitGroup
@@ -119,6 +120,9 @@ func (s *Source) Allow(limit proxy.Limits) {
 	s.limit.Store(&limit)
 	s.wake.Send()
 }
+
+// Standby implements [proxy.Sharer]. It takes effect at the next tick.
+func (s *Source) Standby(on bool) { s.standby.Store(on) }
 
 func (s *Source) hasRoom() bool { return !s.held.Reaches(*s.limit.Load()) }
 

@@ -97,7 +97,7 @@ func (o Options) clamp(d time.Duration) time.Duration {
 
 // Traits implements [proxy.Source].
 func (s *Source) Traits() proxy.Traits {
-	return proxy.Traits{Lease: s.lease, WithholdsKeys: true, SettleDelay: 10 * time.Millisecond}
+	return proxy.Traits{Lease: s.lease, WithholdsKeys: true, CountsHandBacks: true, Shared: true, SettleDelay: 10 * time.Millisecond}
 }
 
 // Receive implements [proxy.Source].

@@ -15,7 +15,7 @@ function facts(className) {
 }
 
 function counts(s) {
-  const ifAny = Object.entries({ Window: s.window, Filtered: s.filtered, Expired: s.expired, "Dropped fields": s.droppedFields });
+  const ifAny = Object.entries({ Excused: s.excused, Window: s.window, Filtered: s.filtered, Expired: s.expired, "Dropped fields": s.droppedFields });
   return [
     ["Oldest unacked", format.age(s.oldestAgeSeconds)],
     ["Outstanding", format.count(s.outstanding)],
@@ -23,6 +23,7 @@ function counts(s) {
     ["Failed attempts", format.count(s.failed)],
     ["Dead-lettered", format.count(s.deadLettered)],
     ...ifAny.filter(([, n]) => n).map(([label, n]) => [label, format.count(n)]),
+    ...(s.limitedBy ? [["Limited by", s.standby ? "standby" : s.limitedBy.replace("_", " ")]] : []),
   ];
 }
 
@@ -38,7 +39,7 @@ function failures() {
   const empty = h("p", { className: "empty" }, "No failures since the process started.");
   const show = keyedList(list, (f) => `${f.time} ${f.messageId} ${f.attempt}`, (f) => ({
     element: h("li", {},
-      h("div", { className: "meta" }, h("code", {}, f.messageId), h("span", {}, `attempt ${f.attempt}`), h("time", {}, format.moment(f.time))),
+      h("div", { className: "meta" }, h("code", {}, f.messageId), h("span", {}, f.excused ? "no attempt spent" : `attempt ${f.attempt}`), h("time", {}, format.moment(f.time))),
       h("pre", {}, f.reason)),
   }));
   return {

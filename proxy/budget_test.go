@@ -1,0 +1,88 @@
+package proxy_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sidepost/sidepost/proxy"
+)
+
+func newEmbeddedRigs(t *testing.T, n int) []*rig {
+	rigs := make([]*rig, n)
+	for i := range rigs {
+		rigs[i] = newEmbeddedRig(t)
+	}
+	return rigs
+}
+
+func TestSubscriptionsShareTheMemory(t *testing.T) {
+	const size, room = 100 << 10, 10 // messages
+	for name, subscriptions := range map[string]int{"with room for each": 4, "in turn": 25} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				rigs, budget := newEmbeddedRigs(t, subscriptions), proxy.NewBudget(room*size, 1000)
+				for _, r := range rigs {
+					r.onCommit = takes(time.Second)
+					r.publish(series(strings.Repeat(".", size), 60)...)
+					r.start(push, proxy.Options{Budget: budget})
+				}
+				for range 100 {
+					rigs[0].pass(170 * time.Millisecond)
+					held := 0
+					for _, r := range rigs {
+						r.mu.Lock()
+						held += r.held
+						r.mu.Unlock()
+					}
+					between(rigs[0], "messages in memory", held, 1, 2*room) // the last Receive of each may pass the limit
+				}
+				fair := 17 * room / subscriptions
+				for _, r := range rigs {
+					between(r, "delivered", len(r.commits), fair/2, fair*3/2)
+				}
+			})
+		})
+	}
+}
+
+func TestSubscriptionsShareTheConnections(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rigs, budget := newEmbeddedRigs(t, 4), proxy.NewBudget(1<<30, 100)
+		for _, r := range rigs {
+			r.onCommit = takes(100 * time.Millisecond)
+			r.publish(series("m", 3000)...)
+			r.start(push, proxy.Options{Budget: budget})
+		}
+		rigs[0].pass(5 * time.Second)
+		for _, r := range rigs {
+			equal(r, "requests at once", r.most, 25)
+			equal(r, "limit", r.Status().LimitedBy, proxy.LimitConnections)
+		}
+	})
+}
+
+func TestProxiesSideBySideShareOnePace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rigs, workers := newEmbeddedRigs(t, 2), make(chan struct{}, 1)
+		var beside *proxy.Proxy
+		for _, r := range rigs {
+			r.onCommit = func(ctx context.Context, names []string) error {
+				workers <- struct{}{}
+				defer func() { <-workers }()
+				return takes(handlerTime)(ctx, names)
+			}
+			r.publish(series("m", 1000)...)
+			r.start(push, proxy.Options{Beside: beside, RateLimit: 10})
+			beside = r.Proxy
+		}
+		rigs[0].pass(time.Minute)
+		for _, r := range rigs {
+			between(r, "delivered", len(r.commits), 290, 310)
+		}
+		rigs[0].stop(time.Second)
+		rigs[1].finishOnce(72 * time.Second)
+	})
+}

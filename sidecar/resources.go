@@ -1,0 +1,46 @@
+package sidecar
+
+import (
+	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/push"
+)
+
+const (
+	// codeBytes is the resident part of the program itself, which the Go runtime does not count.
+	codeBytes = 40 << 20
+	// idleHeapBytes is what an idle process has allocated.
+	idleHeapBytes = 8 << 20
+	minUsable     = 16 << 20
+
+	// What a connection takes, with its goroutines.
+	pushConnectionBytes = 32 << 10
+	apiConnectionBytes  = 128 << 10
+)
+
+// resources divides the process's memory and file descriptors. The parts are not
+// all full at once, and what they leave is for the collector and the broker's files.
+type resources struct {
+	deliveries      *proxy.Budget
+	pushConnections *push.Connections
+	apiRequestBytes int
+	apiConnections  int
+	httpConnections int // each for the health and the admin address
+}
+
+func divide(maxMemory int64, descriptors int) resources {
+	usable := int(max(maxMemory-codeBytes-idleHeapBytes, minUsable))
+	pushes := min(usable/4/pushConnectionBytes, descriptors/2)
+	return resources{
+		deliveries:      proxy.NewBudget(usable/5*2, pushes),
+		pushConnections: push.NewConnections(pushes),
+		apiRequestBytes: usable / 4,
+		apiConnections:  min(usable/apiConnectionBytes, descriptors/4),
+		httpConnections: min(max(descriptors/32, 8), 256),
+	}
+}
+
+// RuntimeMemoryLimit is the value for [runtime/debug.SetMemoryLimit] that keeps a
+// program under SIDEPOST_MAX_MEMORY, if it runs nothing but this Sidecar.
+func (s *Sidecar) RuntimeMemoryLimit() int64 {
+	return max(s.cfg.MaxMemory-codeBytes, s.cfg.MaxMemory/2)
+}
