@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
+	"sync"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -55,7 +57,70 @@ func (s session) growth(ctx context.Context, programs []program) error {
 			fmt.Printf("  %-27s %9.2f %9.2f %6.2fx\n", name, a, b, b/a)
 		}
 	}
+	return s.growthInStreams(ctx, programs[0])
+}
+
+// growthInStreams times single publishes while few or many streams wait for them.
+func (s session) growthInStreams(ctx context.Context, p program) error {
+	const few, many = 10, 3000
+	costs := map[int][]float64{}
+	for _, streams := range slices.Repeat([]int{few, many}, s.runs) {
+		err := s.inFolder(func(dir string) error {
+			return s.withRig(ctx, p, dir, func(ctx context.Context, r rig) error {
+				cost, err := r.publishToWaiting(ctx, streams, min(s.usualCount(), 5000))
+				costs[streams] = append(costs[streams], cost)
+				return err
+			})
+		})
+		if err != nil {
+			return fmt.Errorf("%d waiting streams: %w", streams, err)
+		}
+	}
+	a, b := median(costs[few]), median(costs[many])
+	fmt.Printf("%-29s %9d %9d %7s\n  %-27s %9.2f %9.2f %6.2fx\n", "waiting streams", few, many, "ratio", publishCost, a, b, b/a)
 	return nil
+}
+
+// publishToWaiting returns the CPU time to publish a message and send it on one of the streams.
+func (r rig) publishToWaiting(ctx context.Context, streams, count int) (float64, error) {
+	if err := r.createAll(ctx, &pubsubpb.Subscription{Name: subscription, Topic: topic}); err != nil {
+		return 0, err
+	}
+	var receiving sync.WaitGroup
+	defer receiving.Wait()
+	ctx, cancel := context.WithTimeout(ctx, stallLimit)
+	defer cancel()
+	received := make(chan error, streams+count)
+	for range streams {
+		stream, err := pubsubpb.NewSubscriberClient(r.client).StreamingPull(ctx)
+		if err == nil {
+			err = stream.Send(&pubsubpb.StreamingPullRequest{Subscription: subscription, StreamAckDeadlineSeconds: 600})
+		}
+		if err != nil {
+			return 0, err
+		}
+		receiving.Go(func() {
+			for {
+				response, err := stream.Recv()
+				if err != nil || len(response.GetReceivedMessages()) > 0 {
+					received <- err
+				}
+				if err != nil {
+					return
+				}
+			}
+		})
+	}
+	time.Sleep(time.Second) // for the streams to settle
+	measured, err := r.measure(count, func() (err error) {
+		for n := 0; n < count && err == nil; n++ {
+			if err = r.publishGRPC(ctx, r.request(n, 1, "")); err == nil {
+				err = <-received
+			}
+		}
+		return err
+	})
+	return measured.cpu, err
 }
 
 // tryLoad runs a broker three times on one folder: until it is killed, until it is stopped, and until it is drained.

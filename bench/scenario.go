@@ -67,7 +67,7 @@ var scenarios = []scenario{
 	{name: "push-filtered", serve: endpoint{}.serve, job: pushWith("SIDEPOST_MESSAGE_FILTER=" + passingFilter), most: 200_000},
 	{name: "push-transformed", serve: endpoint{}.serve, job: transformJob, most: 100_000},
 	{name: "push-poison", serve: endpoint{poisoned: true}.serve, job: pushJob, poisoned: true, window: 5 * time.Second, most: 200_000},
-	{name: "push-slow", serve: endpoint{delay: 100 * time.Millisecond}.serve, job: pushJob, window: 5 * time.Second},
+	{name: "push-slow", serve: endpoint{delay: 100 * time.Millisecond}.serve, job: pushJob, window: 10 * time.Second},
 	{name: "bigquery", serve: serveBigQuery, rest: http.HandlerFunc(describeTable), job: bigQueryJob, peers: allPeers},
 	{name: "bigquery-data", serve: serveDataTable, job: dataJob},
 	{name: "bigquery-avro", serve: serveBigQuery, job: schemaJob("order.avsc", avroSchema), shape: shape{encode: encodeAvro}},

@@ -1,6 +1,9 @@
 package sidecar
 
 import (
+	"os"
+	"runtime/debug"
+
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/push"
 )
@@ -11,6 +14,11 @@ const (
 	// idleHeapBytes is what an idle process has allocated.
 	idleHeapBytes = 8 << 20
 	minUsable     = 16 << 20
+	// overshootBytes is for a large message that is allocated while the collector still runs.
+	overshootBytes = 10 << 20
+	// gcPercent is below Go's 100. The heap is mostly payloads, which cost the
+	// collector little, and a sidecar's memory is paid for in every pod.
+	gcPercent = 50
 
 	// What a connection takes, with its goroutines.
 	pushConnectionBytes = 32 << 10
@@ -39,8 +47,11 @@ func divide(maxMemory int64, descriptors int) resources {
 	}
 }
 
-// RuntimeMemoryLimit is the value for [runtime/debug.SetMemoryLimit] that keeps a
-// program under SIDEPOST_MAX_MEMORY, if it runs nothing but this Sidecar.
-func (s *Sidecar) RuntimeMemoryLimit() int64 {
-	return max(s.cfg.MaxMemory-codeBytes, s.cfg.MaxMemory/2)
+func tuneCollector(maxMemory int64) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(max(maxMemory-codeBytes-overshootBytes, maxMemory/2))
+	}
 }

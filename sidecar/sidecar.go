@@ -52,6 +52,9 @@ type Options struct {
 	// Log, if set, takes the place of standard error and the SIDEPOST_LOG_LEVEL
 	// and SIDEPOST_LOG_FORMAT variables.
 	Log *slog.Logger
+	// OwnsProcess says that the program runs little else, so that the Sidecar may
+	// tune the Go collector to stay under SIDEPOST_MAX_MEMORY. GOGC and GOMEMLIMIT win.
+	OwnsProcess bool
 }
 
 // Start opens everything that the settings describe. When it returns, the
@@ -65,6 +68,9 @@ func Start(ctx context.Context, opts Options) (*Sidecar, error) {
 	}
 	if opts.Log == nil {
 		opts.Log = logging.New(os.Stderr, cfg.LogLevel, cfg.LogFormat)
+	}
+	if opts.OwnsProcess {
+		tuneCollector(cfg.MaxMemory)
 	}
 	s := &Sidecar{cfg: cfg, resources: divide(cfg.MaxMemory, maxDescriptors()), stopping: make(chan struct{})}
 	s.log, s.flushLog = logging.CountRepeats(opts.Log, cfg.LogMessageIDs)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"google.golang.org/grpc/experimental"
@@ -15,10 +14,6 @@ import (
 )
 
 var stopSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
-
-// gcPercent is below Go's 100. The heap is mostly payloads, which cost the
-// collector little, and a sidecar's memory is paid for in every pod.
-const gcPercent = 50
 
 // gRPC's own pool clears every buffer, and takes a replacement only in init.
 func init() { experimental.SetDefaultBufferPool(recycle.Pool{}) }
@@ -34,9 +29,6 @@ Example:
 }
 
 func (runCommand) Run(ctx context.Context) error {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, stopSignals...)
 	stop, result := make(chan struct{}), make(chan error, 1)
@@ -58,12 +50,9 @@ func (runCommand) Run(ctx context.Context) error {
 
 // serve runs the sidecar until stop closes or it is asked to quit, then drains it.
 func serve(ctx context.Context, stop <-chan struct{}) error {
-	running, err := sidecar.Start(ctx, sidecar.Options{Environ: os.Environ()})
+	running, err := sidecar.Start(ctx, sidecar.Options{Environ: os.Environ(), OwnsProcess: true})
 	if err != nil {
 		return err
-	}
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(running.RuntimeMemoryLimit())
 	}
 	select {
 	case <-stop:
