@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -101,11 +100,7 @@ func TestOutageSpendsNoAttempts(t *testing.T) {
 		p.awaitLog("destination unavailable")
 		time.Sleep(4 * time.Second)
 
-		must(t, app.Listener.Close())
-		var err error
-		app.Listener, err = net.Listen("tcp", address)
-		must(t, err)
-		app.Start()
+		app.startAt(address)
 		app.wantExactly(texts...)
 		for _, got := range app.received() {
 			got.wantAttempt(t, 1)

@@ -213,6 +213,14 @@ func TestARateLimitIsUsedAndSeldomHit(t *testing.T) {
 	}
 }
 
+func TestFindingALowRateLimitIsNotMistakenForRandomRefusals(t *testing.T) {
+	goal{share: 0.9, wait: 2, refused: 0.1}.check(t, "2 a second", func(seed uint64) (*simulation, result) {
+		s := start(seed, application{workers: fixed(1e6), allows: tokenBucket(2, 2), perSecond: 2, handler: handler{7 * ms, spreads["uniform"]}}, Options{}, 1)
+		s.run(10 * time.Second)
+		return s, s.run(30 * time.Second)
+	})
+}
+
 func TestRefusalsThatSlowingDownCannotCureAreTolerated(t *testing.T) {
 	for _, chance := range []float64{0.01, 0.05, 0.1, 0.3} {
 		goal{share: 0.9, wait: 2, refused: 1}.check(t, fmt.Sprint(chance), func(seed uint64) (*simulation, result) {

@@ -12,6 +12,7 @@ import (
 type review struct {
 	runs, requests int           // runs of refusals, and all requests, since the last look
 	bestGap        time.Duration // the least since the last look
+	halfwayGap     time.Duration // halfway to the next, by when a real limit has been found
 	failedTrials   int
 	tolerance      float64 // the credit that each request earns
 	credit         float64 // a refusal costs 1
@@ -44,13 +45,16 @@ func (v *review) tolerates() bool {
 // refused counts a run of refusals at the given gap, and reports whether a trial begins.
 func (v *review) refused(gap time.Duration) (trial bool) {
 	v.runs++
-	if v.runs < reviewRuns<<min(v.failedTrials, 5) {
+	if due := reviewRuns << min(v.failedTrials, 5); v.runs < due {
+		if v.runs == due/2 {
+			v.halfwayGap = gap
+		}
 		v.bestGap = min(cmp.Or(v.bestGap, gap), cmp.Or(gap, v.bestGap))
 		return false
 	}
 	share := float64(v.runs) / float64(v.requests)
 	v.runs, v.requests = 0, 0
-	if share < usualShare || gap <= v.bestGap*11/10 {
+	if share < usualShare || gap <= v.halfwayGap*11/10 {
 		v.bestGap = gap
 		return false
 	}

@@ -108,8 +108,14 @@ func (s *Sink) Shape() proxy.Shape { return s.shape }
 
 // Open implements proxy.Sink.
 func (s *Sink) Open(ctx context.Context) (proxy.Batch, error) {
-	b := batches.Get().(*batch)
-	b.sink, b.ctx = s, ctx
+	b, _ := batches.Get().(*batch)
+	if b == nil || b.ctx != ctx {
+		if b == nil || !b.unwatch() { // the end of its old context may be closing its connection
+			b = new(batch)
+		}
+		b.ctx, b.unwatch = ctx, context.AfterFunc(ctx, b.abort)
+	}
+	b.sink = s
 	return b, nil
 }
 
@@ -145,15 +151,25 @@ func (s *Sink) token(ctx context.Context) (string, error) {
 // unwrapped requests because they could not be headers.
 func (s *Sink) SkippedHeaders() uint64 { return s.skipped.Load() }
 
-// A batch is one push.
+// A batch is one push. A worker of the proxy sends many under one context, so
+// the batch goes on watching that between its uses.
 type batch struct {
-	sink    *Sink
 	ctx     context.Context
+	unwatch func() bool
+	busy    atomic.Pointer[conn] // the connection to close if ctx ends
+
+	sink    *Sink
 	message *message.Message
 	trace   traceContext
 }
 
-var batches = sync.Pool{New: func() any { return new(batch) }}
+var batches sync.Pool
+
+func (b *batch) abort() {
+	if c := b.busy.Swap(nil); c != nil {
+		c.close()
+	}
+}
 
 func (b *batch) Add(m *message.Message) error {
 	if b.message != nil {
@@ -169,18 +185,19 @@ func (b *batch) Propagate(traceparent, tracestate string) {
 }
 
 func (b *batch) Commit() error {
-	err := b.sink.push(b.ctx, b.message, b.trace)
-	*b = batch{}
+	err := b.push()
+	b.sink, b.message, b.trace = nil, nil, traceContext{}
 	batches.Put(b)
 	return err
 }
 
-func (s *Sink) push(ctx context.Context, m *message.Message, trace traceContext) error {
+func (b *batch) push() error {
+	s, ctx := b.sink, b.ctx
 	token, err := s.token(ctx)
 	if err != nil {
 		return err
 	}
-	req := request{format: s.format, message: m, token: token, trace: trace, skipped: &s.skipped}
+	req := request{format: s.format, message: b.message, token: token, trace: b.trace, skipped: &s.skipped}
 	for reuse := true; ctx.Err() == nil; {
 		var c *conn
 		if reuse {
@@ -191,7 +208,7 @@ func (s *Sink) push(ctx context.Context, m *message.Message, trace traceContext)
 				return err
 			}
 		}
-		switch r, err := s.exchange(ctx, c, req); {
+		switch r, err := b.exchange(c, req); {
 		case err == nil:
 			if !s.answered.Load() {
 				s.answered.Store(true)
@@ -207,10 +224,14 @@ func (s *Sink) push(ctx context.Context, m *message.Message, trace traceContext)
 }
 
 // exchange sends req on c, and then keeps or closes c.
-func (s *Sink) exchange(ctx context.Context, c *conn, req request) (reply, error) {
-	stop := context.AfterFunc(ctx, c.close)
+func (b *batch) exchange(c *conn, req request) (reply, error) {
+	s := b.sink
+	b.busy.Store(c)
+	if b.ctx.Err() != nil { // it may have ended just before
+		b.abort()
+	}
 	r, err := c.roundTrip(req, s.shape.Timeout)
-	switch cancelled := !stop(); {
+	switch cancelled := b.busy.Swap(nil) == nil; {
 	case cancelled: // That closed the connection, but a reply still counts.
 	case !r.reusable:
 		c.close()
