@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path"
 	"strings"
 	"time"
 
@@ -77,39 +78,71 @@ func googleIDToken(ctx context.Context, account, audience string) (*gauth.Token,
 	if err != nil {
 		return nil, err
 	}
-	if self.is(account) {
-		var own *gauth.Credentials
-		if opts := (&idtoken.Options{Audience: audience}); self.fileType == "" {
-			own, err = idtoken.NewCredentials(opts)
-		} else {
-			own, err = idtoken.NewCredentialsFromJSON(self.fileType, self.credentials.JSON(), opts)
+	request := &impersonate.IDTokenOptions{Audience: audience, TargetPrincipal: account, IncludeEmail: true, Credentials: self.credentials}
+	var source *gauth.Credentials
+	switch own := (&idtoken.Options{Audience: audience}); {
+	case !self.is(account):
+		source, err = impersonate.NewIDTokenCredentials(request)
+	case self.fileType == "":
+		source, err = idtoken.NewCredentials(own)
+	case self.impersonates:
+		// Package idtoken would send this request with no authorization. It must come
+		// from whoever impersonates the account, which has no role on itself.
+		request.TargetPrincipal = self.email
+		if request.Credentials, request.Delegates, err = self.impersonator(); err == nil {
+			source, err = impersonate.NewIDTokenCredentials(request)
 		}
-		if err != nil {
-			return nil, err
-		}
-		return own.Token(ctx)
+	default:
+		source, err = idtoken.NewCredentialsFromJSON(self.fileType, self.credentials.JSON(), own)
 	}
-	other, err := impersonate.NewIDTokenCredentials(&impersonate.IDTokenOptions{
-		Audience:        audience,
-		TargetPrincipal: account,
-		IncludeEmail:    true,
-		Credentials:     self.credentials,
-	})
 	if err != nil {
 		return nil, err
 	}
-	token, err := other.Token(ctx)
-	if err != nil {
+	token, err := source.Token(ctx)
+	if err != nil && (self.impersonates || !self.is(account)) {
 		return nil, fmt.Errorf("%w; the default credentials need roles/iam.serviceAccountOpenIdTokenCreator on that account", err)
 	}
-	return token, nil
+	return token, err
 }
 
 // An identity is who Application Default Credentials stand for.
 type identity struct {
-	credentials *gauth.Credentials
-	fileType    credentials.CredType // empty for the metadata server
-	email       string               // empty unless it is a service account
+	credentials  *gauth.Credentials
+	fileType     credentials.CredType // empty for the metadata server
+	email        string               // empty unless it is a service account
+	impersonates bool                 // the file holds other credentials, which act as that account
+}
+
+// impersonator returns those other credentials, and the accounts between them and this one.
+func (id identity) impersonator() (_ *gauth.Credentials, delegates []string, err error) {
+	var file struct {
+		Source    json.RawMessage `json:"source_credentials"`
+		Delegates []string        `json:"delegates"`
+	}
+	if err := json.Unmarshal(id.credentials.JSON(), &file); err != nil {
+		return nil, nil, err
+	}
+	if file.Source == nil { // federation, where one file describes both steps
+		var fields map[string]json.RawMessage
+		if err := json.Unmarshal(id.credentials.JSON(), &fields); err != nil {
+			return nil, nil, err
+		}
+		delete(fields, "service_account_impersonation_url")
+		if file.Source, err = json.Marshal(fields); err != nil {
+			return nil, nil, err
+		}
+	}
+	var source struct {
+		Type credentials.CredType `json:"type"`
+	}
+	if err := json.Unmarshal(file.Source, &source); err != nil {
+		return nil, nil, err
+	}
+	for _, delegate := range file.Delegates {
+		delegates = append(delegates, path.Base(delegate))
+	}
+	creds, err := credentials.NewCredentialsFromJSON(source.Type, file.Source, &credentials.DetectOptions{Scopes: []string{cloudPlatformScope}})
+	return creds, delegates, err
 }
 
 func (id identity) is(account string) bool {
@@ -139,7 +172,7 @@ func defaultIdentity(ctx context.Context) (identity, error) {
 	if _, call, ok := strings.Cut(file.ImpersonationURL, "/serviceAccounts/"); ok {
 		file.Email, _, _ = strings.Cut(call, ":")
 	}
-	return identity{credentials: creds, fileType: file.Type, email: file.Email}, nil
+	return identity{credentials: creds, fileType: file.Type, email: file.Email, impersonates: file.ImpersonationURL != ""}, nil
 }
 
 func defaultCredentials(scopes ...string) (*gauth.Credentials, error) {

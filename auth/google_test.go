@@ -14,19 +14,23 @@ func TestGoogleActsAsTheNamedAccount(t *testing.T) {
 	const keyOwner = "key@shop.iam.gserviceaccount.com"
 	for _, tc := range []struct {
 		name           string
-		keyFile        bool
+		file           func(*googletest.Server, testing.TB, string) string
 		ask, want, via string
 	}{
-		{"metadata server, no account", false, "", googletest.Account, "metadata"},
-		{"metadata server, own account", false, googletest.Account, googletest.Account, "metadata"},
-		{"metadata server, other account", false, account, account, "impersonation"},
-		{"key file, own account", true, keyOwner, keyOwner, "key"},
-		{"key file, the machine's account", true, googletest.Account, googletest.Account, "impersonation"},
+		{"metadata server, no account", nil, "", googletest.Account, "metadata"},
+		{"metadata server, own account", nil, googletest.Account, googletest.Account, "metadata"},
+		{"metadata server, other account", nil, account, account, "impersonation"},
+		{"key file, own account", (*googletest.Server).KeyFile, keyOwner, keyOwner, "key"},
+		{"key file, the machine's account", (*googletest.Server).KeyFile, googletest.Account, googletest.Account, "impersonation"},
+		{"impersonation, own account", (*googletest.Server).ImpersonationFile, keyOwner, keyOwner, "impersonation"},
+		{"impersonation, other account", (*googletest.Server).ImpersonationFile, account, account, "impersonation"},
+		{"federation, own account", (*googletest.Server).FederationFile, keyOwner, keyOwner, "impersonation"},
+		{"federation, other account", (*googletest.Server).FederationFile, account, account, "impersonation"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			google := googletest.Start(t)
-			if tc.keyFile {
-				t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", google.KeyFile(t, keyOwner))
+			if tc.file != nil {
+				t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", tc.file(google, t, keyOwner))
 			}
 			var claims googletest.Claims
 			if _, _, err := jwt.NewParser().ParseUnverified(must(Google{}.Tokens(tc.ask, audience).Token(t.Context())), &claims); err != nil {

@@ -57,8 +57,8 @@ func TestParse(t *testing.T) {
 		record(`{"name":"a","type":"array","items":"int"}`):                                  "an object of its own",
 		record(`{"name":"a-b","type":"int"}`):                                                "name",
 		record(`{"name":"a","type":"int"},{"name":"a","type":"int"}`):                        "unique",
-		record(`{"name":"a","type":"int","default":"x"}`):                                    `the default of R.a: expected int, not "x"`,
-		record(`{"name":"a","type":"R","default":{}}`):                                       "contains itself",
+		record(`{"name":"a","type":"int","default":"x"}`):                                    "",
+		record(`{"name":"a","type":"R","default":{}}`):                                       "",
 		strings.Repeat(`{"type":"array","items":`, 300) + `"int"` + strings.Repeat("}", 300): "nested more than 200",
 	} {
 		_, err := Parse(definition)
@@ -247,4 +247,26 @@ func BenchmarkDatum(b *testing.B) {
 			datum, _ = s.AppendBinary(datum[:0], text)
 		}
 	})
+}
+
+func TestFaultsThatNameTheirRemedy(t *testing.T) {
+	const address = `{"name":"to","type":["null",{"type":"record","name":"shop.Address","fields":[{"name":"zip","type":"int"}]}]}`
+	for _, c := range []struct{ fields, bad, fault, good string }{
+		{`{"name":"cost","type":"double","default":"0.0"}`, `{}`, "its default cannot be used", `{"cost":1}`},
+		{`{"name":"a","type":["R","int"],"default":{}}`, `{}`, "its default cannot be used", `{"a":{"int":1}}`},
+		{address, `{"to":{"Address":{"zip":1}}}`, `write {"shop.Address":...}`, `{"to":{"shop.Address":{"zip":1}}}`},
+		{address, `{"to":{"zip":1}}`, `write {"shop.Address":{"zip":...}}`, `{"to":{"shop.Address":{"zip":1}}}`},
+		{`{"name":"a","type":["null",{"type":"int","logicalType":"date"}]}`, `{"a":{"int.date":1}}`, `write {"int":...}`, `{"a":{"int":1}}`},
+	} {
+		s, err := Parse(record(c.fields))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := s.AppendBinary(nil, []byte(c.bad)); err == nil || !strings.Contains(err.Error(), c.fault) {
+			t.Errorf("%s: got %v, want %s", c.bad, err, c.fault)
+		}
+		if _, err := s.AppendBinary(nil, []byte(c.good)); err != nil {
+			t.Errorf("%s: %v", c.good, err)
+		}
+	}
 }

@@ -6,13 +6,18 @@ import (
 )
 
 // encodeDefaults runs once every type is whole, since a default may be a value
-// of the very record that declares it.
+// of the very record that declares it. Google accepts a default that does not
+// fit its field, so that is a fault only of a message that needs it.
 func (p *parser) encodeDefaults(size int) error {
 	e := encoder{values: allowance(size), pending: p.defaults}
 	for _, t := range p.records {
 		for i := range t.Fields {
-			if err := e.encodeDefault(&t.Fields[i], maxDepth); err != nil {
-				return fmt.Errorf("the default of %s.%s: %w", t.Name, t.Fields[i].Name, err)
+			f := &t.Fields[i]
+			err := e.encodeDefault(f, maxDepth)
+			if errors.Is(err, errTooManyValues) {
+				return fmt.Errorf("the default of %s.%s: %w", t.Name, f.Name, err)
+			} else if err != nil {
+				f.defaultFault = err.Error()
 			}
 		}
 	}

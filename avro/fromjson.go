@@ -193,6 +193,9 @@ func (e *encoder) arrange(t *Type, start int, spans []span, depth int) error {
 		if !f.hasDefault {
 			return inField(f.Name, errors.New("is missing and has no default"))
 		}
+		if f.defaultFault != "" {
+			return inField(f.Name, fmt.Errorf("is missing, and its default cannot be used (%s); send the field, or correct the schema", f.defaultFault))
+		}
 		if err := e.encodeDefault(f, depth); err != nil {
 			return inField(f.Name, err)
 		}

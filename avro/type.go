@@ -81,6 +81,7 @@ type Field struct {
 	aliases      []string
 	hasDefault   bool
 	defaultValue []byte // in binary form
+	defaultFault string // why the default is no value of Type
 }
 
 // unqualified removes the namespace from a full name.

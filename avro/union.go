@@ -34,6 +34,14 @@ func (e *encoder) union(t *Type, depth int) error {
 	}
 	i, known := t.positions[string(name)]
 	if !known {
+		for _, branch := range t.Branches {
+			if strings.HasSuffix(branch.Name, "."+string(name)) {
+				return fmt.Errorf(`a union's branch goes by its full name: write {%q:...}, not {%q:...}`, branch.Name, name)
+			}
+			if branch.Logical != "" && strings.HasSuffix(string(name), branch.Logical) {
+				return fmt.Errorf(`a union's branch goes by its base type: write {"%s":...}, not {%q:...}`, branch, name)
+			}
+		}
 		return unwrapped(t, fmt.Appendf(nil, "{%.40q:...}", name))
 	}
 	e.out = AppendLong(e.out, int64(i))

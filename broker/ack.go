@@ -45,7 +45,8 @@ func (s *Subscription) Acknowledge(ackIDs []string) (Rejected, error) {
 	return rejected, err
 }
 
-// ModifyDeadline makes leases end after d. Zero is a nack.
+// ModifyDeadline makes leases end after d. Zero is a nack. Under exactly-once
+// delivery it returns only once that is durable.
 func (s *Subscription) ModifyDeadline(ackIDs []string, d time.Duration) (Rejected, error) {
 	var rejected Rejected
 	err := s.withLeases(ackIDs, func(ids []ackID, now time.Time) {
@@ -63,7 +64,11 @@ func (s *Subscription) ModifyDeadline(ackIDs []string, d time.Duration) (Rejecte
 			}
 		}
 		s.nack(nacked, deadletter.Cause{}, now)
+		s.leasesChanged()
 	})
+	if err == nil && s.Settings().GetEnableExactlyOnceDelivery() {
+		err = s.broker.Sync()
+	}
 	return rejected, err
 }
 

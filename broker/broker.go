@@ -49,6 +49,8 @@ type Broker struct {
 	writing     sync.Mutex
 	logs        map[uint64]*topic // by ID, deleted topics too; under writing alone
 	lastID      lastID
+	lastIDBlock uint64 // of message IDs
+	format      int    // that the folder is marked with
 	closing     bool
 	checkpoints atomic.Uint64 // how many have begun
 	saved       uint64        // the number of the last checkpoint that succeeded
@@ -74,12 +76,12 @@ func Open(dir string, opts Options) (*Broker, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	opts.FS = cmp.Or(opts.FS, disk.OS)
 	opts.SegmentBytes = cmp.Or(opts.SegmentBytes, segmentBytes(opts.MaxBytes))
-	db, err := openFolder(dir)
+	db, format, err := openFolder(dir)
 	if err != nil {
 		return nil, err
 	}
 	b := &Broker{
-		folder: folder{dir}, opts: opts, db: db,
+		folder: folder{dir}, opts: opts, db: db, format: format,
 		logs:          map[uint64]*topic{},
 		topics:        map[string]*topic{},
 		subscriptions: map[string]*Subscription{},

@@ -3,9 +3,6 @@ package broker
 import (
 	"context"
 	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 const (
@@ -103,12 +100,8 @@ func (b *Broker) checkpoint(changes []write) error {
 	}
 	writes = append(writes, changes...)
 	if len(writes) > 0 {
-		err := store(b.db, writes)
-		if b.spendReserve(err) {
-			err = store(b.db, writes)
-		}
-		if err != nil {
-			return b.notSaved(err)
+		if err := b.store(writes...); err != nil {
+			return err
 		}
 	}
 	for _, f := range onSuccess {
@@ -125,10 +118,6 @@ func (b *Broker) change(apply func(), writes ...write) error {
 	}
 	b.announce(apply)
 	return nil
-}
-
-func (b *Broker) notSaved(err error) error {
-	return status.Errorf(codes.Unavailable, "save state in %s: %v", b.dir, err)
 }
 
 func (b *Broker) announce(apply func()) {

@@ -67,7 +67,7 @@ func (c *Consumer) Lease(ctx context.Context, take func(m *message.Message, memo
 		if err := decoder.Decode(r.Body, &m); err != nil {
 			panic(err) // the log encoded it, and its checksum holds
 		}
-		m.ID, m.PublishTime, m.Attempt = wire.Text(strconv.AppendUint(digits[:0], r.Seq, 10)), r.Time, attempt
+		m.ID, m.PublishTime, m.Attempt = wire.Text(strconv.AppendUint(digits[:0], c.s.topic.messageID(r.Seq), 10)), r.Time, attempt
 		decoder.Detach(&m)
 		n := len(m.Data)
 		if arena == nil || n > len(free) {

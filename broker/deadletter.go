@@ -74,7 +74,7 @@ func (s *Subscription) nextLetters() (batch []letter) {
 			}
 			l.err = err
 			if err == nil {
-				m.PublishTime = r.Time
+				s.topic.stamp(&m, r)
 				l.message = new(deadletter.Letter(&m, s.name, l.attempts, l.cause))
 			}
 			size += len(r.Body)
@@ -116,7 +116,7 @@ func (s *Subscription) noteProblem(batch []letter) {
 		stats.DeadLetterProblem = ""
 	} else if problem := status.Convert(batch[i].err).Message(); problem != stats.DeadLetterProblem {
 		stats.DeadLetterProblem = problem
-		s.broker.opts.Log.Error("cannot forward dead letters; the messages stay", "subscription", s.name, "message_id", batch[i].seq, "error", problem)
+		s.broker.opts.Log.Error("cannot forward dead letters; the messages stay", "subscription", s.name, "message_id", s.topic.messageID(batch[i].seq), "error", problem)
 	}
 }
 

@@ -133,7 +133,16 @@ func TestFormat1OpensWhole(t *testing.T) {
 		equal(r, "attempt", failed.GetDeliveryAttempt(), 2)
 		equal(r, "ID", failed.GetMessage().GetMessageId(), "946684800000001")
 		r.must(pull.sub().SeekToSnapshot(fixtureSnapshot))
+		r.wantFormat("1")
 		r.publish("new")
+		r.wantFormat("2")
 		pull.expect("a1 a2 c2 c3 k:1 k:2 k:3 new")
 	})
+}
+
+func (r *rig) wantFormat(want string) {
+	r.Helper()
+	marker, err := os.ReadFile(filepath.Join(r.dir, "FORMAT"))
+	r.must(err)
+	equal(r, "marker", string(marker), "sidepost data format "+want+"\n")
 }

@@ -18,7 +18,7 @@ import (
 
 // A data folder holds:
 //
-//	FORMAT          "sidepost data format 1"
+//	FORMAT          "sidepost data format 2"
 //	state.db        resources and progress (store.go); its lock is the folder's
 //	topics/<id>/    one topic's log (package seglog)
 //	reserve         while the broker runs, space to give up when the disk is full
@@ -26,7 +26,7 @@ import (
 const (
 	formatFile    = "FORMAT"
 	formatText    = "sidepost data format %d"
-	formatVersion = 1
+	formatVersion = 2
 	stateFile     = "state.db"
 	topicsFolder  = "topics"
 	reserveFile   = "reserve"
@@ -58,53 +58,54 @@ func (f folder) logIDs() (ids []uint64, err error) {
 const lockWait = 500 * time.Millisecond
 
 // openFolder locks dir, and sets it up if it is new.
-func openFolder(dir string) (*bbolt.DB, error) {
+func openFolder(dir string) (db *bbolt.DB, format int, err error) {
 	unusable := func(err error) error {
 		return fmt.Errorf("use data folder %s: %w; set SIDEPOST_DATA_DIR to a folder that this user can write", dir, err)
 	}
 	marker := filepath.Join(dir, formatFile)
 	text, err := os.ReadFile(marker)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, unusable(err)
+		return nil, 0, unusable(err)
 	}
+	format = formatVersion
 	if len(text) > 0 {
-		if err := checkFormat(marker, string(text)); err != nil {
-			return nil, err
+		if format, err = readFormat(marker, string(text)); err != nil {
+			return nil, 0, err
 		}
 	}
 	if err := os.MkdirAll(filepath.Join(dir, topicsFolder), 0o700); err != nil {
-		return nil, unusable(err)
+		return nil, 0, unusable(err)
 	}
 
-	path := filepath.Join(dir, stateFile)
-	db, err := openState(path, &bbolt.Options{Timeout: lockWait})
+	db, err = openState(filepath.Join(dir, stateFile), &bbolt.Options{Timeout: lockWait})
 	if _, isIO := errors.AsType[*fs.PathError](err); isIO {
-		return nil, unusable(err)
+		return nil, 0, unusable(err)
 	} else if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("data folder %s is in use by another process; stop that one, or set SIDEPOST_DATA_DIR to another folder", dir)
+		return nil, 0, fmt.Errorf("data folder %s is in use by another process; stop that one, or set SIDEPOST_DATA_DIR to another folder", dir)
 	} else if err != nil {
-		return nil, fmt.Errorf("open the data folder: %w", err)
+		return nil, 0, fmt.Errorf("open the data folder: %w", err)
 	}
 	if len(text) == 0 {
 		if err := cmp.Or(reservePages(db), writeMarker(dir)); err != nil {
-			return nil, errors.Join(unusable(err), db.Close())
+			return nil, 0, errors.Join(unusable(err), db.Close())
 		}
 	}
-	return db, nil
+	return db, format, nil
 }
 
-// checkFormat leaves a garbled marker to the operator, who alone knows whose the folder is.
-func checkFormat(marker, text string) error {
-	var version int
+// readFormat leaves a garbled marker to the operator, who alone knows whose the folder is.
+func readFormat(marker, text string) (version int, err error) {
 	if _, err := fmt.Sscanf(text, formatText+"\n", &version); err != nil || version < 1 {
-		return fmt.Errorf("%s does not name a Sidepost data format; if this version wrote the folder, replace the file's content with the line %q, or else set SIDEPOST_DATA_DIR to a folder of Sidepost's own",
+		return 0, fmt.Errorf("%s does not name a Sidepost data format; if this version wrote the folder, replace the file's content with the line %q, or else set SIDEPOST_DATA_DIR to a folder of Sidepost's own",
 			marker, fmt.Sprintf(formatText, formatVersion))
 	}
 	if version > formatVersion {
-		return fmt.Errorf("%s says format %d, and this version reads format %d; run a newer Sidepost", marker, version, formatVersion)
+		return 0, fmt.Errorf("%s says format %d, and this version reads format %d; run a newer Sidepost", marker, version, formatVersion)
 	}
-	return nil
+	return version, nil
 }
+
+func markerText() []byte { return fmt.Appendf(nil, formatText+"\n", formatVersion) }
 
 // reservePages writes pages and frees them, for later checkpoints to reuse. Segments
 // are deleted only after a checkpoint, so one must fit on a disk that is full.
@@ -130,7 +131,7 @@ func writeMarker(dir string) error {
 	if err != nil {
 		return err
 	}
-	_, err = f.WriteAt(fmt.Appendf(nil, formatText+"\n", formatVersion), 0)
+	_, err = f.WriteAt(markerText(), 0)
 	if err := errors.Join(err, f.Sync(), f.Close(), disk.OS.SyncDir(dir)); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ const (
 type pulls struct {
 	leases  map[uint64]lease // by sequence number
 	atLimit bool             // a client has found maxLeases of them
-	// Deliveries are numbered from the time, so an ID from before a restart is never current.
+	// Deliveries are numbered from the time, so none repeats one from before a restart.
 	lastDelivery uint64
 	voidThrough  uint64 // deliveries up to here were before the last seek
 	// winners tells a repeated exactly-once ack from the late ack of an earlier delivery.
@@ -76,12 +76,16 @@ func (p *pulls) noteWinner(seq, delivery uint64) {
 
 // grant puts a message on lease to a stream.
 func (s *Subscription) grant(st *Stream, r seglog.Record, t Ticket, expires time.Time) ackID {
-	p := &s.pulls
-	p.lastDelivery++
-	p.leases[r.Seq] = lease{ticket: t, delivery: p.lastDelivery, expires: expires, stream: st, size: len(r.Body)}
-	st.flow.add(1, len(r.Body))
-	s.expireBy(expires)
-	return ackID{s.id, r.Seq, p.lastDelivery}
+	s.pulls.lastDelivery++
+	s.hold(r.Seq, lease{ticket: t, delivery: s.pulls.lastDelivery, expires: expires, stream: st, size: len(r.Body)})
+	s.leasesChanged()
+	return ackID{s.id, r.Seq, s.pulls.lastDelivery}
+}
+
+func (s *Subscription) hold(seq uint64, l lease) {
+	s.pulls.leases[seq] = l
+	l.stream.flow.add(1, l.size)
+	s.expireBy(l.expires)
 }
 
 // takeBack ends a message's lease, and those of the later messages of its key.

@@ -34,6 +34,7 @@ func (b *Broker) load() error {
 			return err
 		}},
 		{topicsBucket, func(id uint64, value []byte) error { return b.loadTopic(id, value, manifests[id]) }},
+		{numberingsBucket, b.loadNumbering},
 		{subscriptionsBucket, func(id uint64, value []byte) (err error) {
 			withoutProgress[id] = true
 			subscriptions[id], err = b.loadSubscription(id, value)
@@ -58,6 +59,9 @@ func (b *Broker) load() error {
 	}
 	if len(withoutProgress) > 0 {
 		return b.damagedf("the progress of a subscription is missing")
+	}
+	for _, s := range subscriptions {
+		s.resumeLeases()
 	}
 	return b.checkNoStrayLogs()
 }

@@ -114,10 +114,10 @@ func recordCuts(r *rig, fs *disktest.FS) (cuts []cut) {
 		for i := range batch {
 			batch[i].Data = fmt.Appendf(nil, "%d%s", len(told.ids)+i, filler[:1+random.IntN(200)])
 		}
-		first, err := r.b.Publish(topic, batch)
+		ids, err := r.b.Publish(topic, batch)
 		r.must(err)
 		for i, m := range batch {
-			text, id := string(m.Data), first+uint64(i)
+			text, id := string(m.Data), ids[i]
 			tell(func() {
 				told.ids[text], told.highest[topic] = strconv.FormatUint(id, 10), id
 				told.owed[debt{eager, text}], told.owed[debt{lagging, text}] = true, true
@@ -179,11 +179,11 @@ func recovers(r *rig, fs *disktest.FS, checkpoint []byte, told ledger) (err erro
 
 	// Progress that reached past the end of a log would skip these.
 	for name, text := range map[string]string{topic: "new", deadTopic: "new letter"} {
-		id, err := b.Publish(name, []message.Message{{Data: []byte(text)}})
+		ids, err := b.Publish(name, []message.Message{{Data: []byte(text)}})
 		if err != nil {
 			return err
 		}
-		if id <= told.highest[name] {
+		if id := ids[0]; id <= told.highest[name] {
 			return fmt.Errorf("ID %d of %s is used again", id, name)
 		}
 	}

@@ -12,19 +12,23 @@ import (
 	"github.com/sidepost/sidepost/message"
 )
 
-// Publish stores messages, which the caller has checked, and returns once they
-// are synced. Their IDs count up from first. An empty message only takes an ID.
-func (b *Broker) Publish(topic string, messages []message.Message) (first uint64, err error) {
+// Publish stores messages, which the caller has checked, and returns their IDs
+// once they are synced. An empty message only takes an ID.
+func (b *Broker) Publish(topic string, messages []message.Message) ([]uint64, error) {
 	t, err := b.topic(topic)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	if b.atMaxBytes() {
-		return 0, status.Errorf(codes.ResourceExhausted,
+		return nil, status.Errorf(codes.ResourceExhausted,
 			"the data folder holds %d bytes, and SIDEPOST_MAX_DISK_BYTES allows %d; let subscriptions catch up, or raise it", b.bytes.Load(), b.opts.MaxBytes)
 	}
+	var first uint64
 	err = errDiskFull
 	if !b.diskFull.Load() {
+		if err := b.reserveIDs(t, len(messages)); err != nil {
+			return nil, err
+		}
 		first, err = t.log.Append(messages)
 	}
 	if b.spendReserve(err) {
@@ -37,7 +41,14 @@ func (b *Broker) Publish(topic string, messages []message.Message) (first uint64
 			b.opts.Log.Info("accepting publishes again", "topic", topic)
 		}
 	}
-	return first, notStored(err)
+	if err != nil {
+		return nil, notStored(err)
+	}
+	ids, runs := make([]uint64, len(messages)), t.numbering.Load()
+	for i := range ids {
+		ids[i] = runs.id(first + uint64(i))
+	}
+	return ids, nil
 }
 
 var errDiskFull = errors.New("the disk is full")
@@ -68,6 +79,9 @@ func (b *Broker) Forward(topic string, letters []message.Message) error {
 		} else {
 			discarded = append(discarded, i)
 		}
+	}
+	if err := b.reserveIDs(t, len(kept)); err != nil {
+		return err
 	}
 	_, err = t.log.Append(kept)
 	if b.spendReserve(err) {

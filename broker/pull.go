@@ -96,8 +96,12 @@ func (st *Stream) Next(ctx context.Context, most int) ([]byte, error) {
 				if response == nil {
 					response = recycle.Get(st.s.expect(room, r) * (len(r.Body) + receivedOverhead))[:0]
 				}
-				response = appendReceived(response, id, r, attempt)
+				response = st.s.appendReceived(response, id, r, attempt)
 			})
+		}
+		if err == nil && st.settings.GetEnableExactlyOnceDelivery() {
+			// If the leases cannot be stored, neither can acks; delivering still lets the client see that.
+			_ = st.s.broker.Sync()
 		}
 		if !errors.Is(err, errUpdated) {
 			return response, err
@@ -138,10 +142,10 @@ func (st *Stream) lease(ctx context.Context, most int, take func(ackID, seglog.R
 const receivedOverhead = 100
 
 // appendReceived appends one ReceivedMessage as field 1.
-func appendReceived(b []byte, id ackID, r seglog.Record, attempt int) []byte {
+func (s *Subscription) appendReceived(b []byte, id ackID, r seglog.Record, attempt int) []byte {
 	var digits [20]byte
 	var scratch [48]byte
-	stamp := message.AppendStamp(scratch[:0], strconv.AppendUint(digits[:0], r.Seq, 10), r.Time)
+	stamp := message.AppendStamp(scratch[:0], strconv.AppendUint(digits[:0], s.topic.messageID(r.Seq), 10), r.Time)
 	size := wire.FieldSize(ackIDLength) + wire.FieldSize(len(r.Body)+len(stamp))
 	if attempt > 0 {
 		size += 1 + protowire.SizeVarint(uint64(attempt))

@@ -247,20 +247,6 @@ func TestExactlyOnce(t *testing.T) {
 	})
 }
 
-func TestRestartEndsExactlyOnceLeases(t *testing.T) {
-	scenario(t, broker.Options{}, func(r *rig) {
-		c := r.subscribe("s", &settings{EnableExactlyOnceDelivery: true})
-		r.publish("acked leased")
-		old := c.expect("acked leased")
-		c.ack(old[0])
-		r.restart()
-		again := c.expect("leased")
-		equal(r, "refused of the acked", len(c.ack(old[0]).Invalid), 0)
-		equal(r, "refused of the old lease", len(c.ack(old[1]).Invalid), 1)
-		equal(r, "refused of the new lease", len(c.ack(again...).Invalid), 0)
-	})
-}
-
 func TestExactlyOnceRefusesTheAckOfADeadLetter(t *testing.T) {
 	scenario(t, broker.Options{}, func(r *rig) {
 		c := r.subscribe("s", &settings{EnableExactlyOnceDelivery: true, DeadLetterPolicy: deadAfter(1)})

@@ -27,7 +27,7 @@ func Repair(dir, project string, report func(line string)) error {
 		return fmt.Errorf("%s is not a data folder: %w; set SIDEPOST_DATA_DIR to the one to repair", dir, err)
 	}
 	var err error
-	if r.db, err = openFolder(dir); err == nil {
+	if r.db, _, err = openFolder(dir); err == nil {
 		defer r.db.Close()
 		err = r.read(r.db)
 	}
@@ -64,6 +64,7 @@ type repair struct {
 	project string
 	report  func(line string)
 
+	ids    numbering                    // of the topic that is being mended
 	values map[string]map[uint64][]byte // the sound ones, by bucket and ID
 	writes []write                      // what state.db lacks of them
 	// entryLost says that state.db is damaged, and so not safe to write to.
@@ -201,10 +202,10 @@ func (r *repair) SetAside(path string, content []byte) error {
 func (r *repair) Report(loss seglog.Loss) {
 	var lost []string
 	if first, end := loss.Lost.First, loss.Lost.End; first < end {
-		lost = append(lost, "lost "+messageIDs(first, end-1))
+		lost = append(lost, "lost "+r.messageIDs(first, end-1))
 	}
 	if loss.AndMore {
-		lost = append(lost, fmt.Sprintf("any messages that it held from ID %d on are lost", loss.Lost.End))
+		lost = append(lost, fmt.Sprintf("any messages that it held from ID %d on are lost", r.ids.id(loss.Lost.End)))
 	}
 	if len(lost) == 0 {
 		lost = append(lost, "this cost no message")
@@ -212,7 +213,9 @@ func (r *repair) Report(loss seglog.Loss) {
 	r.sayf("%s at byte %d: %s; %s", loss.File, loss.Offset, loss.Reason, strings.Join(lost, "; "))
 }
 
-func messageIDs(first, last uint64) string {
+// messageIDs names the messages from one sequence number to another.
+func (r *repair) messageIDs(first, last uint64) string {
+	first, last = r.ids.id(first), r.ids.id(last)
 	if first == last {
 		return "message " + strconv.FormatUint(first, 10)
 	}

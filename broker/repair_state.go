@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -13,10 +12,8 @@ import (
 
 	"github.com/sidepost/sidepost/broker/seglog"
 	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/rules"
 )
-
-// recoveredRetention is the longest that Pub/Sub allows.
-const recoveredRetention = 31 * 24 * time.Hour
 
 // A storedSubscription is what a repair needs to know of one.
 type storedSubscription struct {
@@ -88,6 +85,7 @@ func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error 
 		r.sayf("%s has no list of segments in %s; one is made from the files that are there", r.logDir(id), stateFile)
 		manifest, r.entryLost = seglog.Manifest{}, true
 	}
+	r.ids, _ = readNumbering(r.values[numberingsBucket][id]) // its checksum holds
 	manifest, changed, err := seglog.Repair(r.logDir(id), manifest, r)
 	if err != nil {
 		return err
@@ -101,7 +99,7 @@ func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error 
 	if topicLost {
 		topic.Name = r.nameForLostTopic(id, subscriptions)
 		r.sayf("%s belongs to no topic in %s; it is now %s, with default settings", r.logDir(id), stateFile, topic.GetName())
-		r.set(topicWrite(id, topic))
+		r.set(write{topicsBucket, id, resourceField(topic)})
 		r.entryLost = true
 	} else if topic, err = readTopic(r.values[topicsBucket][id]); err != nil {
 		return err
@@ -154,7 +152,7 @@ func (r *repair) addRecoveredSubscription(topicID uint64, topicName string, held
 		Topic:                    topicName,
 		PushConfig:               &pubsubpb.PushConfig{},
 		AckDeadlineSeconds:       10,
-		MessageRetentionDuration: durationpb.New(recoveredRetention),
+		MessageRetentionDuration: durationpb.New(rules.MaxRetention),
 	}
 	r.sayf("pull subscription %s holds all that is retained of %s; take what you need, then delete it", settings.GetName(), topicName)
 	r.set(s.settingsWrite(settings, FromAPI))
@@ -174,7 +172,7 @@ func (r *repair) narrowBacklogs(topicID uint64, subscriptions []storedSubscripti
 			return err
 		}
 		if !lost.IsEmpty() && !s.settings.GetDetached() {
-			r.sayf("%s no longer waits for %d lost among %s", s.settings.GetName(), lost.GetCardinality(), messageIDs(lost.Minimum(), lost.Maximum()))
+			r.sayf("%s no longer waits for %d lost among %s", s.settings.GetName(), lost.GetCardinality(), r.messageIDs(lost.Minimum(), lost.Maximum()))
 		}
 		r.set(write{progressBucket, s.id, wire.AppendVarint(value, 3, f[3].number)})
 	}

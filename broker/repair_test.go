@@ -202,7 +202,7 @@ func TestRepairOfTheState(t *testing.T) {
 }
 
 func TestGarbledFormatFileIsMendedAsItsErrorSays(t *testing.T) {
-	const line = "sidepost data format 1"
+	const line = "sidepost data format 2"
 	for _, garbled := range []string{"\x00\x00\x00", "sidepost data format 0\n"} {
 		wrecked(t, func(w wreck) {
 			marker, remedy := filepath.Join(w.dir, "FORMAT"), "with the line "+strconv.Quote(line)

@@ -13,10 +13,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/schema"
 )
-
-const maxRevisions = 20
 
 type storedSchema struct {
 	id      uint64
@@ -70,8 +69,8 @@ func (b *Broker) CommitSchema(definition *pubsubpb.Schema) (*pubsubpb.Schema, er
 	if !ok {
 		return nil, notFound("schema", definition.GetName())
 	}
-	if len(s.history) >= maxRevisions {
-		return nil, status.Errorf(codes.FailedPrecondition, "schema %s has %d revisions, which is the limit; delete one that no message needs", definition.GetName(), maxRevisions)
+	if len(s.history) >= rules.MaxRevisions {
+		return nil, status.Errorf(codes.FailedPrecondition, "schema %s has %d revisions, which is the limit; delete one that no message needs", definition.GetName(), rules.MaxRevisions)
 	}
 	return b.addRevision(s, definition)
 }
@@ -146,7 +145,7 @@ func (b *Broker) DeleteSchema(name string) error {
 		if t.settings.Load().GetSchemaSettings().GetSchema() == name {
 			orphans[t] = proto.CloneOf(t.settings.Load())
 			orphans[t].SchemaSettings.Schema = schema.DeletedName
-			writes = append(writes, topicWrite(t.id, orphans[t]))
+			writes = append(writes, t.write(orphans[t]))
 		}
 	}
 	return b.change(func() {

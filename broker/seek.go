@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -14,46 +15,70 @@ import (
 func (s *Subscription) SeekToTime(t time.Time) error {
 	s.broker.writing.Lock() // no segment goes meanwhile
 	defer s.broker.writing.Unlock()
-	log := s.topic.log
-	first, err := log.SeqAt(t)
+	to, err := s.backlogAt(t)
 	if err != nil {
 		return readError(err)
 	}
-	replay, err := s.ackedKeptFrom(time.Now())
-	if err != nil {
-		return readError(err)
-	}
-	return s.seek(func(to unacked) unacked {
-		to.extendTo(log.End())
-		to.set.RemoveRange(min(to.next(0), first), first)
-		for _, span := range log.Spans() {
-			if from, end := max(span.First, first, replay), min(span.End, to.horizon); from < end {
-				to.set.AddRange(from, end)
-			}
-		}
-		return to
-	})
+	return s.seek(to)
 }
 
-// ackedKeptFrom is the first message that s can replay although it is acked.
-// Older ones may still be on disk, but only by the chance of sharing a segment.
-func (s *Subscription) ackedKeptFrom(now time.Time) (uint64, error) {
-	from := uint64(math.MaxUint64)
-	if keep := s.Topic().GetMessageRetentionDuration(); keep != nil { // it reaches back before s existed
-		first, err := s.topic.log.SeqAt(now.Add(-keep.AsDuration()))
-		if err != nil {
-			return 0, err
-		}
-		from = first
+// backlogAt returns what a seek to t makes of a backlog. That needs the lock, and changes nothing.
+func (s *Subscription) backlogAt(t time.Time) (func(unacked) unacked, error) {
+	now, log := time.Now(), s.topic.log
+	first, err := log.SeqAt(t)
+	byTopic, topicErr := s.topic.retainsFrom(now)
+	own, ownErr := s.retainsFrom(now)
+	if err := cmp.Or(err, topicErr, ownErr); err != nil {
+		return nil, err
 	}
-	if settings := s.Settings(); settings.GetRetainAckedMessages() {
-		first, err := s.topic.log.SeqAt(now.Add(-settings.GetMessageRetentionDuration().AsDuration()))
-		if err != nil {
-			return 0, err
+	return func(current unacked) unacked {
+		current.extendTo(log.End())
+		end := current.horizon
+		// Other acked messages may still be on disk, but only by the chance of sharing a segment.
+		retained := s.replayable.between(own, end)
+		retained.AddRange(byTopic, end)
+		stored := roaring64.New()
+		for _, span := range log.Spans() {
+			stored.AddRange(span.First, span.End)
 		}
-		from = min(from, max(first, s.first))
+		retained.And(stored)
+		retained.Or(current.between(first, end))
+		return unacked{(&unacked{retained, end}).between(first, end), end}
+	}, nil
+}
+
+// retainsFrom is the first message that the topic's retention covers.
+func (t *topic) retainsFrom(now time.Time) (uint64, error) {
+	keep := t.settings.Load().GetMessageRetentionDuration()
+	if keep == nil {
+		return t.log.End(), nil
 	}
-	return from, nil
+	first, err := t.log.SeqAt(now.Add(-keep.AsDuration()))
+	return max(first, t.retainedFrom), err
+}
+
+// retainsFrom is the first message that is young enough for s to keep although it is acked.
+func (s *Subscription) retainsFrom(now time.Time) (uint64, error) {
+	if !s.Settings().GetRetainAckedMessages() {
+		return math.MaxUint64, nil
+	}
+	return s.topic.log.SeqAt(now.Add(-s.Settings().GetMessageRetentionDuration().AsDuration()))
+}
+
+// narrowReplayable takes the lock. It forgets the acked messages that the present
+// settings do not retain, so that the next ones cannot bring them back.
+func (s *Subscription) narrowReplayable(now time.Time) error {
+	from, err := s.retainsFrom(now)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	end := s.backlog.horizon
+	s.replayable = unacked{s.replayable.between(from, end), end}
+	s.replayable.set.Or(s.backlog.set)
+	s.backlog.edits.progress++
+	return nil
 }
 
 // SeekToSnapshot makes unacked exactly what the snapshot holds.
@@ -92,6 +117,8 @@ func (s *Subscription) restart(from unacked) {
 	}
 	s.pulls.voidThrough = s.pulls.lastDelivery
 	s.backlog.reset(from)
+	s.replayable.extendTo(from.horizon)
+	s.replayable.set.Or(from.between(0, s.replayable.horizon))
 	s.active = time.Now()
 	s.settled()
 }

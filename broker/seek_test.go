@@ -31,13 +31,15 @@ func TestSeekReplaysOnlyWhatIsRetained(t *testing.T) {
 			return nil
 		})
 		r.must(err)
-		r.must(late.sub().SeekToTime(start))
-		r.crash()
-		late.expect("a b")
-
-		r.must(late.sub().SeekToTime(time.Now().Add(day)))
 		r.publish("c")
-		late.expect("c")
+		later := r.subscribe("later", &settings{})
+		r.must(later.sub().SeekToTime(start))
+		r.crash()
+		later.expect("c") // the topic retains nothing from before it was told to
+
+		r.must(later.sub().SeekToTime(time.Now().Add(day)))
+		r.publish("d")
+		later.expect("d")
 	})
 }
 
@@ -90,4 +92,33 @@ func TestFilterAcksWithoutAReader(t *testing.T) {
 		equal(r, "filtered", c.sub().Stats().Filtered, 2)
 		equal(r, "log bytes", r.logBytes(), 0)
 	})
+}
+
+func TestRetentionThatIsTurnedOnBringsNothingBack(t *testing.T) {
+	for name, turnOn := range map[string]func(client) error{
+		"subscription": func(c client) error {
+			_, err := c.b.UpdateSubscription(c.name, broker.FromAPI, func(s *settings) error { s.RetainAckedMessages = true; return nil })
+			return err
+		},
+		"topic": func(c client) error {
+			_, err := c.b.UpdateTopic(topic, func(t *pubsubpb.Topic) error { t.MessageRetentionDuration = durationpb.New(day); return nil })
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, broker.Options{}, func(r *rig) {
+				began, c := time.Now(), r.subscribe("s", &settings{})
+				r.subscribe("keeps-the-segment", &settings{})
+				r.publish("purged")
+				pass(time.Second)
+				r.must(c.sub().SeekToTime(time.Now()))
+				r.must(turnOn(c))
+				r.publish("retained")
+				c.ack(c.expect("retained")...)
+				r.restart()
+				r.must(c.sub().SeekToTime(began))
+				c.expect("retained")
+			})
+		})
+	}
 }

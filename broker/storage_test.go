@@ -251,7 +251,7 @@ func TestFoldersThatCannotBeUsed(t *testing.T) {
 			return dir
 		}
 		r.wantRefused(r.dir, "in use by another process")
-		r.wantRefused(holding("FORMAT", "sidepost data format 2\n"), "run a newer Sidepost")
+		r.wantRefused(holding("FORMAT", "sidepost data format 3\n"), "run a newer Sidepost")
 		r.wantRefused(holding("FORMAT", "something else"), "a folder of Sidepost's own")
 		r.wantRefused(holding("state.db", "not a database"), "restore it from a backup")
 		r.wantRefused(filepath.Join(holding("file", ""), "file"), "set SIDEPOST_DATA_DIR")

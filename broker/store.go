@@ -4,22 +4,34 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"go.etcd.io/bbolt"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/internal/disk"
 )
 
 // The buckets of state.db. A key is an ID of 8 big-endian bytes, which is never
 // reused. A value is protobuf fields followed by their CRC32C:
 //
-//	topics         1 Topic, named "_deleted-topic_" once it is deleted
+//	topics         1 Topic, named "_deleted-topic_" once it is deleted  2 first retained sequence number
 //	manifests      by topic: a seglog.Manifest, in that package's encoding
 //	subscriptions  1 Subscription  2 topic ID  3 first sequence number  4 declared
 //	progress       by subscription: 1 unacked set  2 horizon  3 time idle, s  4 in trouble since, Unix ms
+//	               5 {1 set  2 horizon} of the messages that may be replayed once acked
+//	               6 {repeated 1 {1 first sequence number  2 count  3 first delivery  4 expiry, Unix ms}}: exactly-once leases
 //	failures       by subscription: repeated 1 {1 sequence number  2 count  3 due, Unix ms}
 //	snapshots      1 unacked set  2 horizon  3 {1 Snapshot}  4 topic ID
 //	policies       by resource: 1 google.iam.v1.Policy
 //	schemas        repeated 1 Schema, the newest revision first
+//
+// Format 2 adds these buckets. A folder of format 1 is marked 2 when it first needs one.
+//
+//	numberings     by topic: repeated 1 {1 sequence number  2 message ID}
 //
 // An unacked set is a portable 64-bit Roaring bitmap of sequence numbers;
 // everything from the horizon on is unacked too.
@@ -32,6 +44,7 @@ const (
 	snapshotsBucket     = "snapshots"
 	policiesBucket      = "policies"
 	schemasBucket       = "schemas"
+	numberingsBucket    = "numberings"
 	reserveBucket       = "reserve" // only after a crash while the folder was set up
 )
 
@@ -45,7 +58,10 @@ var buckets = []struct{ name, loss string }{
 	{snapshotsBucket, "a snapshot is lost"},
 	{policiesBucket, "an IAM policy is lost, and must be set again"},
 	{schemasBucket, "a schema is lost, and its topics refuse publishes until it is created again"},
+	{numberingsBucket, "a topic's stored messages get other IDs"},
 }
+
+var format2Buckets = []string{numberingsBucket}
 
 const idBytes = 8
 
@@ -58,10 +74,34 @@ type write struct {
 	value  []byte
 }
 
+// store is the function of that name, with the reserve to fall back on.
+func (b *Broker) store(writes ...write) error {
+	attempt := func() error {
+		if b.format < 2 && slices.ContainsFunc(writes, func(w write) bool { return w.value != nil && slices.Contains(format2Buckets, w.bucket) }) {
+			if err := disk.Replace(filepath.Join(b.dir, formatFile), markerText()); err != nil {
+				return err
+			}
+			b.format = 2
+		}
+		return store(b.db, writes)
+	}
+	err := attempt()
+	if b.spendReserve(err) {
+		err = attempt()
+	}
+	if err != nil {
+		return status.Errorf(codes.Unavailable, "save state in %s: %v", b.dir, err)
+	}
+	return nil
+}
+
 // store makes the writes durable, all or none.
 func store(db *bbolt.DB, writes []write) error {
 	put := func(tx *bbolt.Tx) error {
 		for _, w := range writes {
+			if w.value == nil && tx.Bucket([]byte(w.bucket)) == nil { // the folder's format may not have the bucket
+				continue
+			}
 			bucket, err := tx.CreateBucketIfNotExists([]byte(w.bucket))
 			if err != nil {
 				return err

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -46,6 +47,9 @@ type Subscription struct {
 	transforms func() (*transform.Chain, error) // compiled at the first pull
 	ended      error                            // why it can no longer be used
 	backlog    backlog
+	// replayable is what the subscription's own retention may bring back once it
+	// is acked: whatever was unacked or retained when the settings last changed.
+	replayable unacked
 	pulls      pulls
 	streams    int
 	active     time.Time
@@ -60,6 +64,7 @@ type Subscription struct {
 
 func (b *Broker) newSubscription(id uint64, t *topic, first uint64, settings *pubsubpb.Subscription, origin Origin) (*Subscription, error) {
 	s := &Subscription{broker: b, id: id, name: settings.GetName(), topic: t, first: first, backlog: newBacklog(first), pulls: newPulls()}
+	s.replayable = unacked{roaring64.New(), first}
 	s.backlog.ordered = settings.GetEnableMessageOrdering()
 	s.apply(settings, origin)
 	var err error
@@ -109,8 +114,8 @@ func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Orig
 	if err != nil {
 		return nil, err
 	}
-	if err := store(b.db, []write{s.settingsWrite(settings, origin), s.progressWrite()}); err != nil {
-		return nil, b.notSaved(err)
+	if err := b.store(s.settingsWrite(settings, origin), s.progressWrite()); err != nil {
+		return nil, err
 	}
 	b.announce(func() { b.addSubscription(s) })
 	return s, nil
@@ -161,6 +166,11 @@ func (b *Broker) UpdateSubscription(name string, origin Origin, edit func(*pubsu
 	if proto.Equal(settings, s.Settings()) && origin == s.Origin() {
 		s.apply(s.Settings(), origin) // still counts as activity
 		return s, nil
+	}
+	if settings.GetRetainAckedMessages() {
+		if err := s.narrowReplayable(time.Now()); err != nil {
+			return nil, readError(err)
+		}
 	}
 	return s, b.change(func() { s.apply(settings, origin) }, s.settingsWrite(settings, origin))
 }

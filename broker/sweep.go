@@ -53,7 +53,7 @@ func (b *Broker) forgetIfUnused(t *topic) error {
 	if err := errors.Join(t.log.Close(), b.removeLog(t.id)); err != nil {
 		return err
 	}
-	if err := store(b.db, []write{{topicsBucket, t.id, nil}, {manifestsBucket, t.id, nil}}); err != nil {
+	if err := b.store(write{topicsBucket, t.id, nil}, write{manifestsBucket, t.id, nil}, write{numberingsBucket, t.id, nil}); err != nil {
 		return err
 	}
 	delete(b.logs, t.id)

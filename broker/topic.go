@@ -19,6 +19,10 @@ type topic struct {
 	settings atomic.Pointer[pubsubpb.Topic]  // never modified, only replaced
 	attached atomic.Pointer[[]*Subscription] // never modified, only replaced
 
+	numbering   atomic.Pointer[numbering]
+	numberedEnd atomic.Uint64 // sequence numbers below it have IDs
+	promised    atomic.Uint64 // no publish that has begun will reach this sequence number
+
 	refusing atomic.Bool // the disk failed the last publish, and the log has said so
 
 	counting sync.Mutex
@@ -26,11 +30,12 @@ type topic struct {
 	leaving  atomic.Int64 // bytes in retired segments, which the log no longer counts
 
 	// Under Broker.writing:
-	snapshots []*snapshot
-	savedEnd  uint64
-	retired   []seglog.Segment // to delete after the next checkpoint
-	sweptEnd  uint64
-	quiet     bool // nothing was published between the last two sweeps
+	retainedFrom uint64 // the topic's retention does not cover earlier messages
+	snapshots    []*snapshot
+	savedEnd     uint64
+	retired      []seglog.Segment // to delete after the next checkpoint
+	sweptEnd     uint64
+	quiet        bool // nothing was published between the last two sweeps
 }
 
 func (t *topic) name() string                   { return t.settings.Load().GetName() }
@@ -50,6 +55,7 @@ func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.
 	t := &topic{id: id, savedEnd: manifest.End}
 	t.settings.Store(settings)
 	t.attached.Store(new([]*Subscription))
+	t.numbering.Store(new(numbering))
 	var err error
 	t.log, err = seglog.Open(b.logDir(id), manifest, seglog.Options{
 		FS:           b.opts.FS,
@@ -63,7 +69,12 @@ func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.
 			b.dirty.Send()
 		},
 	})
-	return t, err
+	if err != nil {
+		return nil, err
+	}
+	t.numberedEnd.Store(t.log.End())
+	t.promised.Store(t.log.End())
+	return t, nil
 }
 
 func (b *Broker) addTopic(t *topic) {
@@ -93,8 +104,7 @@ func (b *Broker) CreateTopic(settings *pubsubpb.Topic) error {
 	if err := b.checkSchemaSettings(settings, nil); err != nil {
 		return err
 	}
-	// Sequence numbers are message IDs. Starting from the time makes them look
-	// like Google's, and keeps a re-created topic clear of its predecessor's.
+	// Starting from the time keeps a position in this log from being one in its predecessor's.
 	manifest := seglog.Manifest{End: uint64(time.Now().UnixMicro())}
 	t, err := b.openTopic(b.lastID.next(), settings, manifest)
 	if err != nil {
@@ -104,7 +114,7 @@ func (b *Broker) CreateTopic(settings *pubsubpb.Topic) error {
 	if err != nil {
 		return err
 	}
-	return b.change(func() { b.addTopic(t) }, topicWrite(t.id, settings), write{manifestsBucket, t.id, value})
+	return b.change(func() { b.addTopic(t) }, t.write(settings), write{manifestsBucket, t.id, value})
 }
 
 // Topic returns a topic's settings, which must not be modified.
@@ -141,7 +151,10 @@ func (b *Broker) UpdateTopic(name string, edit func(*pubsubpb.Topic) error) (*pu
 	if proto.Equal(settings, t.settings.Load()) {
 		return settings, nil
 	}
-	return settings, b.change(func() { t.settings.Store(settings) }, topicWrite(t.id, settings))
+	if t.retainedFrom, err = t.retainsFrom(time.Now()); err != nil { // a longer retention brings nothing back
+		return nil, readError(err)
+	}
+	return settings, b.change(func() { t.settings.Store(settings) }, t.write(settings))
 }
 
 // DeleteTopic ends publishing to a topic. Its subscriptions keep their backlogs.
@@ -160,5 +173,5 @@ func (b *Broker) DeleteTopic(name string) error {
 		delete(b.topics, name)
 		delete(b.policies, t.id)
 		t.settings.Store(remains)
-	}, topicWrite(t.id, remains), write{policiesBucket, t.id, nil})
+	}, t.write(remains), write{policiesBucket, t.id, nil})
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/sidepost/sidepost/broker/seglog"
@@ -41,7 +40,7 @@ func (st *Stream) nextTransformed(ctx context.Context, most int, chain *transfor
 		if err != nil {
 			return nil, err
 		}
-		applyChain(chain, leased)
+		st.s.applyChain(chain, leased)
 		if response := st.settleTransformed(leased); response != nil {
 			return response, nil
 		}
@@ -53,7 +52,7 @@ func (st *Stream) nextTransformed(ctx context.Context, most int, chain *transfor
 	}
 }
 
-func applyChain(chain *transform.Chain, leased []transforming) {
+func (s *Subscription) applyChain(chain *transform.Chain, leased []transforming) {
 	var decoder message.Decoder
 	size, start := 0, time.Now()
 	for i := 0; i < len(leased) && size < responseBytes && time.Since(start) < transformSlice; i++ {
@@ -61,7 +60,7 @@ func applyChain(chain *transform.Chain, leased []transforming) {
 		var m message.Message
 		r.err = decoder.Decode(r.record.Body, &m)
 		if r.err == nil {
-			m.ID, m.PublishTime = strconv.FormatUint(r.record.Seq, 10), r.record.Time
+			s.topic.stamp(&m, r.record)
 			r.keep, r.err = chain.Apply(&m)
 		}
 		if errors.Is(r.err, transform.ErrBusy) {
@@ -92,7 +91,7 @@ func (st *Stream) settleTransformed(leased []transforming) (response []byte) {
 			s.ack(r.id.seq, l, false)
 			s.backlog.filtered++
 		default:
-			response = appendReceived(response, r.id, r.record, r.attempt)
+			response = s.appendReceived(response, r.id, r.record, r.attempt)
 		}
 	}
 	return response

@@ -29,3 +29,15 @@ func (u *unacked) next(seq uint64) uint64 {
 	}
 	return u.horizon
 }
+
+// between returns a new set of the members from first up to end.
+func (u *unacked) between(first, end uint64) *roaring64.Bitmap {
+	members := roaring64.New()
+	if lowest := max(first, u.next(0)); lowest < end {
+		members.AddRange(lowest, end)
+		all := unacked{u.set.Clone(), u.horizon}
+		all.extendTo(end)
+		members.And(all.set)
+	}
+	return members
+}

@@ -22,7 +22,7 @@ func resourceField(resource proto.Message) []byte {
 }
 
 // fields is a stored value, by field number.
-type fields [5]struct {
+type fields [8]struct {
 	bytes  []byte
 	number uint64
 }
@@ -44,8 +44,21 @@ func readResource(value []byte, resource proto.Message) (fields, error) {
 	return f, errors.Join(err, proto.Unmarshal(f[1].bytes, resource))
 }
 
-func topicWrite(id uint64, settings *pubsubpb.Topic) write {
-	return write{topicsBucket, id, resourceField(settings)}
+// eachItem visits the values of a repeated field that is the only one in its message.
+func eachItem(value []byte, visit func(fields)) error {
+	items := wire.Read(value)
+	for items.Next() {
+		f, err := readFields(items.Bytes)
+		if err != nil {
+			return err
+		}
+		visit(f)
+	}
+	return items.Err()
+}
+
+func (t *topic) write(settings *pubsubpb.Topic) write {
+	return write{topicsBucket, t.id, wire.AppendVarint(resourceField(settings), 2, t.retainedFrom)}
 }
 
 func readTopic(value []byte) (*pubsubpb.Topic, error) {
@@ -55,7 +68,8 @@ func readTopic(value []byte) (*pubsubpb.Topic, error) {
 }
 
 func (b *Broker) loadTopic(id uint64, value []byte, manifest seglog.Manifest) error {
-	settings, err := readTopic(value)
+	settings := &pubsubpb.Topic{}
+	f, err := readResource(value, settings)
 	if err != nil {
 		return err
 	}
@@ -64,6 +78,7 @@ func (b *Broker) loadTopic(id uint64, value []byte, manifest seglog.Manifest) er
 	}
 	t, err := b.openTopic(id, settings, manifest)
 	if err == nil {
+		t.retainedFrom = f[2].number
 		b.addTopic(t)
 	}
 	return err
@@ -107,7 +122,12 @@ func readUnacked(f fields) (unacked, error) {
 func (s *Subscription) progressWrite() write {
 	value := appendUnacked(nil, &s.backlog.unacked)
 	value = wire.AppendVarint(value, 3, uint64(s.idle()/time.Second))
-	return write{progressBucket, s.id, wire.AppendVarint(value, 4, uint64(s.troubleSince.Load()))}
+	value = wire.AppendVarint(value, 4, uint64(s.troubleSince.Load()))
+	value = wire.AppendField(value, 5, appendUnacked(nil, &s.replayable))
+	if s.Settings().GetEnableExactlyOnceDelivery() {
+		value = wire.AppendField(value, 6, s.pulls.appendLeases(nil))
+	}
+	return write{progressBucket, s.id, value}
 }
 
 func (s *Subscription) loadProgress(value []byte) error {
@@ -119,8 +139,19 @@ func (s *Subscription) loadProgress(value []byte) error {
 	s.troubleSince.Store(s.savedTrouble)
 	s.savedIdle = time.Duration(f[3].number) * time.Second
 	s.active = time.Now().Add(-s.savedIdle)
-	s.backlog.unacked, err = readUnacked(f)
-	return err
+	if s.backlog.unacked, err = readUnacked(f); err != nil {
+		return err
+	}
+	if stored := f[5].bytes; stored != nil {
+		replayable, err := readFields(stored)
+		if err != nil {
+			return err
+		}
+		if s.replayable, err = readUnacked(replayable); err != nil {
+			return err
+		}
+	}
+	return s.pulls.readLeases(f[6].bytes)
 }
 
 func (s *Subscription) failuresWrite() write {
@@ -136,15 +167,9 @@ func (s *Subscription) failuresWrite() write {
 
 // loadFailures follows loadProgress, which may be newer, and leaves out what that has acked.
 func (s *Subscription) loadFailures(value []byte) error {
-	entries := wire.Read(value)
-	for entries.Next() {
-		f, err := readFields(entries.Bytes)
-		if err != nil {
-			return err
-		}
+	return eachItem(value, func(f fields) {
 		if seq := f[1].number; s.backlog.next(seq) == seq {
 			s.backlog.failures[seq] = failure{int(f[2].number), int64(f[3].number)}
 		}
-	}
-	return entries.Err()
+	})
 }

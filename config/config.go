@@ -53,6 +53,10 @@ type Config struct {
 	BigQueryDir          string `env:"BIGQUERY_DIR"`
 	CloudStorageDir      string `env:"CLOUD_STORAGE_DIR"`
 	BigQueryEmulatorHost string `env:"BIGQUERY_EMULATOR_HOST"`
+	// Regional or private endpoints of Google's, as HOST:PORT.
+	PubSubEndpoint       string `env:"PUBSUB_ENDPOINT"`
+	BigQueryEndpoint     string `env:"BIGQUERY_ENDPOINT"`
+	CloudStorageEndpoint string `env:"CLOUD_STORAGE_ENDPOINT"`
 	// These two come from Google's own variables, which have no prefix.
 	PubSubEmulatorHost  string
 	StorageEmulatorHost string
@@ -139,6 +143,8 @@ type Delivery struct {
 	PushCAFile         string        `env:"PUSH_CA_FILE"`
 	PushCertFile       string        `env:"PUSH_CERT_FILE"`
 	PushKeyFile        string        `env:"PUSH_KEY_FILE"`
+
+	Base64Decimals bool `env:"BASE64_DECIMALS"`
 
 	// NATSStream is an existing stream that the subscription reads instead of its topic.
 	NATSStream string `env:"NATS_STREAM"`

@@ -1,19 +1,21 @@
 package config
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"sigs.k8s.io/yaml"
 
 	"github.com/sidepost/sidepost/internal/redact"
 	"github.com/sidepost/sidepost/internal/textfile"
@@ -24,15 +26,12 @@ import (
 // node is a value in a file, with its place there and somewhere to put faults.
 type node struct {
 	file, path string
-	json       json.RawMessage
+	yaml       *yaml.Node
 	faults     *rules.Faults
 }
 
-// documentMarker starts a YAML document. The library reads only the first and
-// ignores the rest, and gcloud's list commands print many.
-var documentMarker = regexp.MustCompile(`(?m)^---`)
-
-// readDocuments returns the documents of the YAML or JSON file that a variable names.
+// readDocuments returns the documents of the YAML or JSON file that a variable
+// names. The list commands of gcloud print many.
 func (l *loader) readDocuments(name, file string) []node {
 	text, err := textfile.Read(file)
 	if err != nil {
@@ -40,22 +39,28 @@ func (l *loader) readDocuments(name, file string) []node {
 		return nil
 	}
 	var documents []node
-	for _, document := range documentMarker.Split(string(text), -1) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		place := file
 		if len(documents) > 0 {
 			place = fmt.Sprintf("%s, document %d", file, len(documents)+1)
 		}
-		value, err := yaml.YAMLToJSONStrict([]byte(document))
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err == nil {
+			err = document.Decode(new(any)) // finds repeated keys and runaway aliases
+		}
 		if err != nil {
 			cause := strings.Join(strings.Fields(err.Error()), " ")
-			if strings.ContainsAny(document, "\t\u00a0") { // an editor shows neither
+			if bytes.ContainsAny(text, "\t\u00a0") { // an editor shows neither
 				cause += "; it has tabs or no-break spaces, where YAML needs plain spaces"
 			}
 			l.faults.Addf(place, "", "must be YAML or JSON: %s", cause)
 			return documents
 		}
-		if string(value) != "null" {
-			documents = append(documents, node{file: place, json: value, faults: &l.faults})
+		if n := (node{file: place, faults: &l.faults}).child("", document.Content[0]); !n.isNull() {
+			documents = append(documents, n)
 		}
 	}
 	if len(documents) == 0 {
@@ -71,8 +76,11 @@ func (n node) place() string {
 	return n.file + ": " + n.path
 }
 
-func (n node) child(key string, value json.RawMessage) node {
-	n.path, n.json = strings.TrimPrefix(n.path+"."+key, "."), value
+func (n node) child(key string, value *yaml.Node) node {
+	if value != nil && value.Alias != nil {
+		value = value.Alias
+	}
+	n.path, n.yaml = strings.Trim(n.path+"."+key, "."), value
 	return n
 }
 
@@ -82,18 +90,15 @@ func (n node) origin(f rules.Fault) rules.Fault {
 	return f
 }
 
-func (n node) isList() bool { return n.json[0] == '[' }
+func (n node) isList() bool { return n.yaml.Kind == yaml.SequenceNode }
+func (n node) isNull() bool { return n.yaml.ShortTag() == "!!null" }
 
-// text returns a scalar as it was written, without quotes.
+// text returns a scalar as it was typed, without quotes: 1.10 does not become 1.1.
 func (n node) text() (string, bool) {
-	var text string
-	if json.Unmarshal(n.json, &text) == nil {
-		return text, true
+	if n.isNull() {
+		return "", true
 	}
-	if n.json[0] == '{' || n.isList() {
-		return "", false
-	}
-	return string(n.json), true
+	return n.yaml.Value, n.yaml.Kind == yaml.ScalarNode
 }
 
 // faultf records a fault. It shows only a scalar, and that as if it were a
@@ -104,28 +109,40 @@ func (n node) faultf(format string, args ...any) {
 }
 
 func (n node) items() []node {
-	var values []json.RawMessage
-	if json.Unmarshal(n.json, &values) != nil {
+	if !n.isList() {
 		n.faultf("must be a list")
+		return nil
 	}
-	items := make([]node, len(values))
-	for i, value := range values {
-		items[i] = node{n.file, fmt.Sprintf("%s[%d]", n.path, i), value, n.faults}
+	items := make([]node, len(n.yaml.Content))
+	for i, value := range n.yaml.Content {
+		items[i] = n.child("", value)
+		items[i].path = fmt.Sprintf("%s[%d]", n.path, i)
 	}
 	return items
 }
 
+// entries returns the values of a mapping, with any that it merges in.
+func (n node) entries() (entries map[string]node, ok bool) {
+	var values map[string]yaml.Node
+	ok = n.yaml.Decode(&values) == nil
+	entries = map[string]node{}
+	for key, value := range values {
+		entries[key] = n.child(key, &value)
+	}
+	return entries, ok
+}
+
 func (n node) has(key string) bool {
-	var members map[string]json.RawMessage
-	return json.Unmarshal(n.json, &members) == nil && members[key] != nil
+	entries, _ := n.entries()
+	return entries[key].yaml != nil
 }
 
 // members yields the values of a mapping, other than null, each under its
 // spelling in known. A key may be in camel or snake case; any other is a fault.
 func (n node) members(known []string) iter.Seq2[string, node] {
 	return func(yield func(string, node) bool) {
-		var members map[string]json.RawMessage
-		if json.Unmarshal(n.json, &members) != nil {
+		members, ok := n.entries()
+		if !ok {
 			n.faultf("must be a mapping of fields")
 		}
 		seen := map[string]bool{}
@@ -138,9 +155,9 @@ func (n node) members(known []string) iter.Seq2[string, node] {
 				n.faults.Addf(n.child(key, nil).place(), "", "unknown field; the nearest is %s", nearest(key, known))
 			case seen[known[i]]:
 				n.faults.Addf(n.child(key, nil).place(), "", "is given twice, in two spellings; keep one")
-			case string(members[key]) != "null":
+			case !members[key].isNull():
 				seen[known[i]] = true
-				if !yield(known[i], n.child(known[i], members[key])) {
+				if !yield(known[i], n.child(known[i], members[key].yaml)) {
 					return
 				}
 			}
@@ -175,15 +192,20 @@ func (n node) decodeField(m protoreflect.Message, field protoreflect.FieldDescri
 	}
 	switch message := field.Message(); {
 	case message != nil && message.FullName() == "google.protobuf.Duration":
-		text, _ := n.text()
+		text, scalar := n.text()
+		if scalar && text == "" || field.Name() == "ttl" && strings.EqualFold(text, "never") { // Terraform writes no expiry as ""
+			return
+		}
 		if d, err := units.ParseDuration(text); err != nil {
 			n.faultf("%v", err)
 		} else {
 			m.Set(field, protoreflect.ValueOfMessage(durationpb.New(d).ProtoReflect()))
 		}
-	case message == nil || field.IsMap() || message.FullName().Parent() == "google.protobuf":
+	case field.IsMap():
+		n.decodeTexts(m.Mutable(field).Map())
+	case message == nil || message.FullName().Parent() == "google.protobuf":
 		alone := m.New().Interface()
-		if protojson.Unmarshal(fmt.Appendf(nil, "{%q:%s}", field.JSONName(), n.json), alone) != nil {
+		if protojson.Unmarshal(fmt.Appendf(nil, "{%q:%s}", field.JSONName(), n.jsonFor(field)), alone) != nil {
 			n.faultf("must be %s", describe(field))
 		} else {
 			proto.Merge(m.Interface(), alone)
@@ -197,11 +219,37 @@ func (n node) decodeField(m protoreflect.Message, field protoreflect.FieldDescri
 	}
 }
 
+// decodeTexts fills a map of strings, the only kind that the API has.
+func (n node) decodeTexts(texts protoreflect.Map) {
+	entries, ok := n.entries()
+	for key, value := range entries {
+		text, scalar := value.text()
+		texts.Set(protoreflect.ValueOfString(key).MapKey(), protoreflect.ValueOfString(text))
+		ok = ok && scalar
+	}
+	if !ok {
+		n.faultf("must be a mapping to text")
+	}
+}
+
+// jsonFor spells n as protojson reads it for a field, or returns nil.
+func (n node) jsonFor(field protoreflect.FieldDescriptor) []byte {
+	var value any
+	var on bool
+	if text, scalar := n.text(); scalar && field.Kind() == protoreflect.StringKind {
+		value = text
+	} else if field.Kind() == protoreflect.BoolKind && n.yaml.Decode(&on) == nil { // also yes, no, on and off
+		value = on
+	} else if n.yaml.Decode(&value) != nil {
+		return nil
+	}
+	text, _ := json.Marshal(value)
+	return text
+}
+
 // describe says what a field takes.
 func describe(field protoreflect.FieldDescriptor) string {
 	switch kind := field.Kind(); {
-	case field.IsMap():
-		return "a mapping to text; put numbers in quotes"
 	case field.IsList():
 		return "a list"
 	case kind == protoreflect.BoolKind:

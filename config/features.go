@@ -1,6 +1,8 @@
 package config
 
 import (
+	"strings"
+
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/capability"
 )
@@ -10,6 +12,10 @@ var variableFeatures = map[string]capability.Feature{
 	"API_ADDRESS":             capability.Publish,
 	"API_MAY_USE_CREDENTIALS": capability.Admin,
 	"MAX_DISK_BYTES":          capability.DiskLimit,
+	"PUBSUB_ENDPOINT":         capability.Google,
+
+	"MIN_DURATION_PER_ACK_EXTENSION": capability.LeaseLength,
+	"MAX_DURATION_PER_ACK_EXTENSION": capability.LeaseLength,
 
 	"NATS_CREDENTIALS_FILE": capability.NATS,
 	"NATS_CA_FILE":          capability.NATS,
@@ -24,6 +30,31 @@ var variableFeatures = map[string]capability.Feature{
 	"EXPIRATION_PERIOD":            capability.Managed,
 	"ENABLE_EXACTLY_ONCE_DELIVERY": capability.Managed,
 	"LABELS":                       capability.Managed,
+}
+
+// A use is the kind of subscription that a delivery setting is for.
+type use struct {
+	what    string // completes "a subscription that"
+	applies func(Subscription) bool
+}
+
+var pushes = use{"pushes", func(s Subscription) bool { return s.GetPushConfig().GetPushEndpoint() != "" }}
+
+// deliveryUse returns the zero use for a setting that suits every destination.
+func (l *loader) deliveryUse(variable string) use {
+	switch {
+	case strings.HasPrefix(variable, "PUSH_"):
+		return pushes
+	case variable == "BASE64_DECIMALS":
+		return use{"maps fields to columns", func(s Subscription) bool {
+			return s.BigqueryConfig.GetUseTableSchema() || s.BigqueryConfig.GetUseTopicSchema()
+		}}
+	case strings.HasSuffix(variable, "_PER_ACK_EXTENSION") && l.config.Source.Has(capability.NATS):
+		// The leases of an ordered one last for as long as its replica owns their partition.
+		return use{"is unordered", func(s Subscription) bool { return !s.EnableMessageOrdering && rules.HasDestination(s.Subscription) }}
+	default:
+		return use{}
+	}
 }
 
 // whyNot returns why a variable has no effect on the source, or "".

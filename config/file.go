@@ -139,14 +139,15 @@ func (l *loader) loadDelivery(n node, s *Subscription) {
 	merged, given := maps.Clone(l.values), map[string]node{}
 	for key, value := range n.members(append(slices.Sorted(maps.Keys(names)), ownPolicies...)) {
 		name := names[key]
+		use := l.deliveryUse(name)
 		switch text, scalar := value.text(); {
 		case name == "" && !l.managed():
 			m := s.ProtoReflect()
 			value.decodeField(m, m.Descriptor().Fields().ByJSONName(key))
 		case name == "":
 			value.faultf("goes under delivery only on source pubsub; put it beside the subscription's name")
-		case strings.HasPrefix(name, "PUSH_") && s.GetPushConfig().GetPushEndpoint() == "":
-			value.faultf("has no effect, as the subscription does not push; remove it")
+		case use.applies != nil && !use.applies(*s):
+			value.faultf("has no effect, as it is for a subscription that %s; remove it", use.what)
 		case l.whyNot(name) != "":
 			value.faultf("has no effect, as %s; remove it", l.whyNot(name))
 		case !scalar:

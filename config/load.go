@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sidepost/sidepost/internal/units"
 	"github.com/sidepost/sidepost/rules"
@@ -245,7 +246,9 @@ func (l *loader) addImplied() {
 		}
 		keeper := DeadLetterSubscription(dead)
 		if l.origins[keeper] == nil {
-			l.addSubscription(Subscription{Subscription: &pubsubpb.Subscription{Name: keeper, Topic: dead}, Delivery: c.Delivery}, from)
+			// A letter may be the only copy of its message, so it is kept for as long as can be.
+			settings := &pubsubpb.Subscription{Name: keeper, Topic: dead, MessageRetentionDuration: durationpb.New(rules.MaxRetention)}
+			l.addSubscription(Subscription{Subscription: settings, Delivery: c.Delivery}, from)
 			read[dead] = true
 		} else if !read[dead] {
 			l.faults = append(l.faults, from(rules.Fault{

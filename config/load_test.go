@@ -116,13 +116,14 @@ func TestVariablesDeclareASubscription(t *testing.T) {
 		t.Fatalf("got %v and %v", c.Topics, c.Subscriptions)
 	}
 	wantMessage(t, c.Subscriptions[0].Subscription, `{name: projects/local/subscriptions/events-sub, topic: projects/local/topics/events,
-		pushConfig: {pushEndpoint: "http://localhost/a", oidcToken: {serviceAccountEmail: a@b.test, audience: app}, noWrapper: {writeMetadata: true}},
+		pushConfig: {pushEndpoint: "http://localhost/a", oidcToken: {serviceAccountEmail: a@b.test, audience: app}, noWrapper: {writeMetadata: true},
+			attributes: {x-goog-version: v1}},
 		ackDeadlineSeconds: 120, messageRetentionDuration: 86400s, retainAckedMessages: true, expirationPolicy: {ttl: 172800s},
 		filter: "attributes:a", enableMessageOrdering: true, deadLetterPolicy: {deadLetterTopic: projects/ops/topics/dead, maxDeliveryAttempts: 7},
 		retryPolicy: {minimumBackoff: 0s, maximumBackoff: 600s}, labels: {a: "1", b: ""}, state: ACTIVE,
 		messageTransforms: [{javascriptUdf: {functionName: f, code: x}, disabled: true}]}`)
 	wantMessage(t, c.Subscriptions[1].Subscription, `{name: projects/ops/subscriptions/dead, topic: projects/ops/topics/dead,
-		pushConfig: {}, ackDeadlineSeconds: 10, messageRetentionDuration: 604800s, expirationPolicy: {}, state: ACTIVE}`)
+		pushConfig: {}, ackDeadlineSeconds: 10, messageRetentionDuration: 2678400s, expirationPolicy: {}, state: ACTIVE}`)
 }
 
 func TestVariablesDeclareExports(t *testing.T) {
@@ -176,7 +177,8 @@ func TestVariableFaults(t *testing.T) {
 		"CLOUD_STORAGE_BUCKET=gs://files MAX_EXTENSION=5m CLOUD_STORAGE_WRITE_METADATA=true": {
 			`CLOUD_STORAGE_BUCKET="gs://files"`, `CLOUD_STORAGE_MAX_DURATION="5m": must be shorter`, `CLOUD_STORAGE_WRITE_METADATA="true": has no effect`,
 		},
-		"MIN_DURATION_PER_ACK_EXTENSION=60 MAX_DURATION_PER_ACK_EXTENSION=30": {`MIN_DURATION_PER_ACK_EXTENSION="60": must not exceed`},
+		upstream + push + " MIN_DURATION_PER_ACK_EXTENSION=60 MAX_DURATION_PER_ACK_EXTENSION=30": {`MIN_DURATION_PER_ACK_EXTENSION="60": must not exceed`},
+		"MAX_DURATION_PER_ACK_EXTENSION=30 PUBSUB_ENDPOINT=a.test:443": {`MAX_DURATION_PER_ACK_EXTENSION="30": `, `PUBSUB_ENDPOINT="a.test:443": `},
 		"SOURCE=pubsub": {"SUBSCRIPTION: is required"},
 		"SOURCE=pubsub TOPIC=orders PROJECT=shop":  {"SUBSCRIPTION: is required", "PUSH_ENDPOINT: a destination is required"},
 		"SOURCE=pubsub SUBSCRIPTION=orders" + push: {"PROJECT: is required"},

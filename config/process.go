@@ -41,13 +41,7 @@ func (l *loader) checkProcess(others map[string]string) {
 	l.checkListeners()
 	l.checkSigner()
 	l.checkNATS()
-
-	if c.BigQueryDir != "" {
-		l.noEffect(prefix+"BIGQUERY_DIR takes the rows", "BIGQUERY_EMULATOR_HOST")
-	}
-	if c.BigQueryEmulatorHost != "" {
-		l.hostOf("BIGQUERY_EMULATOR_HOST", c.BigQueryEmulatorHost)
-	}
+	l.checkEndpoints()
 	c.Delivery.check(c.Rules(), l.report)
 }
 
@@ -150,20 +144,18 @@ func (l *loader) checkUnused() {
 			l.noEffect(reason, names...)
 		}
 	}
-	push := []string{"PUSH_ALLOW_HTTP"}
 	for _, v := range deliveryVariables {
-		if strings.HasPrefix(v.name, "PUSH_") {
-			push = append(push, v.name)
+		if use := l.deliveryUse(v.name); use.applies != nil {
+			unless(use.applies, "no subscription "+use.what, v.name)
 		}
 	}
-	unless(func(s Subscription) bool { return s.GetPushConfig().GetPushEndpoint() != "" },
-		"no subscription pushes", push...)
+	unless(pushes.applies, "no subscription pushes", "PUSH_ALLOW_HTTP")
 	unless(func(s Subscription) bool { return s.GetPushConfig().GetOidcToken() != nil },
 		"no subscription has a service account for its pushes", "OIDC_SIGNER", "OIDC_ISSUER", "OIDC_KEY_FILE")
 	unless(func(s Subscription) bool { return s.BigqueryConfig != nil },
-		"no subscription exports to BigQuery", "BIGQUERY_DIR", "BIGQUERY_EMULATOR_HOST")
+		"no subscription exports to BigQuery", "BIGQUERY_DIR", "BIGQUERY_EMULATOR_HOST", "BIGQUERY_ENDPOINT")
 	unless(func(s Subscription) bool { return s.CloudStorageConfig != nil },
-		"no subscription exports to Cloud Storage", "CLOUD_STORAGE_DIR")
+		"no subscription exports to Cloud Storage", "CLOUD_STORAGE_DIR", "CLOUD_STORAGE_ENDPOINT")
 }
 
 func (d Delivery) check(allowed rules.Options, report reporter) {

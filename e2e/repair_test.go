@@ -122,7 +122,7 @@ func TestNewerFormatIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	s := newDamageSite(t)
 	marker := filepath.Join(s.data, "FORMAT")
-	must(t, os.WriteFile(marker, []byte("sidepost data format 2\n"), 0o600))
+	must(t, os.WriteFile(marker, []byte("sidepost data format 3\n"), 0o600))
 	for _, command := range []string{"run", "repair"} {
 		execute(t, s.folder, "", command).wantFault(t, marker, "run a newer Sidepost")
 	}

@@ -39,9 +39,10 @@ type batch struct {
 	request          pace.Request
 	transformedBytes int // its part of Proxy.transformedBytes
 
-	items []*item // items[:added] are in the sink's batch
-	added int
-	keys  []*key
+	items   []*item // items[:added] are in the sink's batch
+	added   int
+	dropped int // of size.Messages, by the filter or a transform
+	keys    []*key
 
 	// A streamed batch keeps only the leases of what it has added. Those that it
 	// has extended last long, and the others do not, so each group has its own term.
@@ -146,7 +147,8 @@ func (p *Proxy) add(b *batch, out Batch) (int, error) {
 		if err == nil {
 			err = out.Add(m)
 		}
-		if err != nil {
+		it.dropped = !it.firstOfKey && errors.Is(err, errDropped)
+		if err != nil && !it.dropped {
 			return i, err
 		}
 	}
@@ -162,7 +164,7 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 		p.status.ownRefusals = 0
 	}
 	refused, isRefusal := errors.AsType[*Refused](err)
-	if isRefusal || errors.Is(err, ErrFull) || errors.Is(err, errDropped) {
+	if isRefusal || errors.Is(err, ErrFull) || errors.Is(err, ErrKeyFull) || errors.Is(err, errDropped) {
 		rest := slices.Clone(b.items[b.added:])
 		b.items = b.items[:b.added]
 		for _, it := range rest {
@@ -172,6 +174,10 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 		case errors.Is(err, errDropped):
 			p.requeue(rest[1:]...)
 			p.drop(first, now)
+			b.closed = p.filling != b
+		case errors.Is(err, ErrKeyFull) && !first.firstOfKey:
+			first.key.full = true
+			p.requeue(rest...)
 			b.closed = p.filling != b
 		case !isRefusal:
 			b.closed = true
@@ -213,7 +219,7 @@ func (p *Proxy) dropPayloads(b *batch, now time.Time) {
 			b.leaseBytes += leaseOverhead + len(it.Lease.ID)
 		}
 		b.unextendedTerm = b.unextendedTerm.sooner(it.receipt.term)
-		p.noteDelivered(it, "message written to an open file")
+		p.noteSent(b, it, "message written to an open file")
 		p.leases.close(it, now)
 	}
 	clear(b.items)
@@ -241,7 +247,7 @@ func (p *Proxy) takeMore(b *batch) bool {
 		held := p.flow.held
 		held.Bytes += held.Messages * stampBytes
 		starved := p.running == 1 && held.Reaches(p.flow.limit) || p.account.inLine && b.size.Bytes >= reportStep
-		if b.closed || b.size.Messages == 0 || starved || b.probe || p.trouble.active() || !now.Before(closeAt) {
+		if b.closed || b.size.Messages == 0 || starved || p.flushing || b.probe || p.trouble.active() || !now.Before(closeAt) {
 			return false
 		}
 		if timer == nil {

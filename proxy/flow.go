@@ -176,6 +176,7 @@ func (p *Proxy) admit(deliveries []Delivery, flushed uint64, now time.Time) {
 	if len(deliveries) == 0 {
 		return
 	}
+	p.flushing = false
 	p.forgetOldTrouble(now)
 	size := 0
 	for i := range deliveries {
@@ -191,7 +192,8 @@ func (p *Proxy) admit(deliveries []Delivery, flushed uint64, now time.Time) {
 			p.resolve(it, Release, 0, now)
 			continue
 		}
-		if !p.opts.Filter.Match(it.Attributes) {
+		it.unwanted = !p.opts.Filter.Match(it.Attributes)
+		if it.unwanted && p.queue.keys[it.Lease.Key] == nil { // otherwise it waits for its turn
 			p.drop(it, now)
 			continue
 		}

@@ -45,7 +45,7 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 		p.takeBack(b, now)
 	}
 	for _, k := range b.keys {
-		k.batch, k.taken = nil, 0
+		k.batch, k.taken, k.full = nil, 0, false
 		p.reschedule(k)
 	}
 	clear(b.items)
@@ -58,13 +58,23 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 func (p *Proxy) succeed(b *batch, now time.Time) {
 	p.endTrouble(now)
 	p.evidence.passed(now)
-	p.flow.countDelivered(b.size.Messages, now)
-	p.status.countBatch(b.size.Messages, now.Sub(b.started), now)
 	for _, it := range b.items {
-		p.noteDelivered(it, "message delivered")
+		p.noteSent(b, it, "message delivered")
 		p.resolve(it, Ack, 0, now)
 	}
 	p.addToOutbox(Ack, 0, b.leases...)
+	p.flow.countDelivered(b.size.Messages, now)
+	p.status.countBatch(b.size.Messages-b.dropped, now.Sub(b.started), now)
+	p.status.Filtered += uint64(b.dropped)
+}
+
+// noteSent logs a message that is done with in b, and counts it if it was dropped.
+func (p *Proxy) noteSent(b *batch, it *item, event string) {
+	if it.dropped {
+		b.dropped++
+		event = droppedText
+	}
+	p.noteDelivered(it, event)
 }
 
 // takeBack requeues the messages of a batch that failed through no fault of theirs.
@@ -94,8 +104,8 @@ func (p *Proxy) refuse(b *batch, refused *Refused, now time.Time) pace.Outcome {
 	}
 	guilty, partial := p.requeueInnocent(b.items, refused)
 	outcome := pace.Unrelated
-	for _, i := range guilty {
-		it, reason := b.items[i], cmp.Or(refused.Guilty[i], refused.Reason)
+	for _, g := range guilty {
+		it, reason := g.item, cmp.Or(g.reason, refused.Reason)
 		if refused.Class == ClassDeadlineExceeded {
 			reason += "; " + p.timeoutRemedy()
 		}
@@ -109,25 +119,36 @@ func (p *Proxy) refuse(b *batch, refused *Refused, now time.Time) pace.Outcome {
 	return outcome
 }
 
-// requeueInnocent returns the positions of the messages that fail now, and
-// whether the refusal spared any.
-func (p *Proxy) requeueInnocent(items []*item, refused *Refused) (guilty []int, partial bool) {
+// A culprit is a message that fails, with the sink's reason if it named one.
+type culprit struct {
+	item   *item
+	reason string
+}
+
+// requeueInnocent returns the messages that fail now, and whether the refusal spared any.
+func (p *Proxy) requeueInnocent(items []*item, refused *Refused) (guilty []culprit, partial bool) {
 	if len(items) == 1 {
-		return []int{0}, false
+		return []culprit{{items[0], refused.Guilty[0]}}, false
 	}
-	bisect := true
-	for i := range refused.Guilty {
-		bisect = bisect && (i < 0 || i >= len(items))
+	reasons, position := map[*item]string{}, 0
+	for _, it := range items {
+		if it.dropped { // the sink has not counted it
+			continue
+		}
+		if reason, named := refused.Guilty[position]; named {
+			reasons[it] = reason
+		}
+		position++
 	}
 	var again []*item
-	for i, it := range items {
-		switch _, named := refused.Guilty[i]; {
+	for _, it := range items {
+		switch reason, named := reasons[it]; {
 		case named && it.firstOfKey:
-			guilty = append(guilty, i)
+			guilty = append(guilty, culprit{it, reason})
 			continue
 		case named: // it fails only as the first of its key, so it must start the next batch
 			it.maxBatch = 1
-		case bisect:
+		case len(reasons) == 0:
 			it.maxBatch = (len(items) + 1) / 2
 		default:
 			partial = true

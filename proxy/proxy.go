@@ -91,6 +91,7 @@ type Proxy struct {
 
 	mu       *sync.Mutex // shared by the members of the gate
 	draining bool
+	flushing bool // no batch waits for more messages
 	queue    queue
 	flow     flow
 	account  account
@@ -179,6 +180,15 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 	p.settling.Go(func() { p.settle(settling) })
 	p.advance(time.Now())
 	return p
+}
+
+// Flush commits the messages that have been received, without waiting for more
+// to fill a batch. It takes the lock, and does not wait.
+func (p *Proxy) Flush() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.flushing = true
+	p.arrived.Send()
 }
 
 // settleGrace is how long Drain goes on past its deadline to settle what is left.

@@ -18,8 +18,12 @@ type item struct {
 	attempt    int  // the number of its current or next attempt
 	inBatch    bool // otherwise it counts as queued
 	firstOfKey bool // no earlier message of its key is in its batch
-	maxBatch   int  // if set, the largest batch that it may be in
-	lost       bool // the broker has taken its lease away
+	unwanted   bool // the filter does not pass it
+	// dropped is set while it is in a batch without being sent. It is acked with
+	// the batch, since a broker may refuse an ack ahead of its key's earlier ones.
+	dropped  bool
+	maxBatch int  // if set, the largest batch that it may be in
+	lost     bool // the broker has taken its lease away
 
 	brokerAttempt int // as the source gave it
 	past          *history
@@ -39,6 +43,7 @@ type key struct {
 
 	batch   *batch // the one uncommitted batch that it is in
 	taken   int    // how many of the key's messages that batch has
+	full    bool   // that batch takes no more of them
 	firstID string // the ID of the first of them, kept once a streamed batch drops the payloads
 	lease   int    // the index in batch.leases of the last of them
 }
@@ -160,7 +165,7 @@ func (p *Proxy) reschedule(k *key) {
 
 // mayJoin reports whether the next message of k may go into b.
 func (k *key) mayJoin(b *batch) bool {
-	return len(k.items) > 0 && k.blocker == nil && (k.batch == nil || k.batch == b)
+	return len(k.items) > 0 && k.blocker == nil && (k.batch == nil || k.batch == b && !k.full)
 }
 
 // takeChunk is the most that is moved into a batch under one hold of the lock.

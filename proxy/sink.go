@@ -25,10 +25,10 @@ type Sink interface {
 // A Batch is one request, append or file. One goroutine uses it, and does not
 // touch it after Commit or an outage.
 type Batch interface {
-	// Add encodes m. After a *Refused (m fails alone) or ErrFull the batch is
-	// intact and without m. Any other error is an outage. Unless the sink
-	// streams, m stays valid and unchanged until Commit returns. After that its
-	// Data is overwritten.
+	// Add encodes m. After a *Refused (m fails alone), ErrFull or ErrKeyFull the
+	// batch is intact and without m. Any other error is an outage. Unless the
+	// sink streams, m stays valid and unchanged until Commit returns. After that
+	// its Data is overwritten.
 	Add(m *message.Message) error
 
 	// Commit returns nil once the destination has every message; it is never
@@ -68,6 +68,9 @@ type Shape struct {
 // ErrFull is Add's request to commit the batch and put the message in the next.
 // Add never returns it for the first message.
 var ErrFull = errors.New("batch is full")
+
+// ErrKeyFull is like ErrFull, but leaves the batch open to other ordering keys.
+var ErrKeyFull = errors.New("batch takes no more of this ordering key")
 
 // Refused says that messages may be at fault. Each guilty one spends an attempt,
 // unless other outcomes show that the fault is the destination's.

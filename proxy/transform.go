@@ -8,8 +8,10 @@ import (
 	"github.com/sidepost/sidepost/rules/transform"
 )
 
-// errDropped says that a transform returned null.
-var errDropped = errors.New("dropped by a transform")
+// errDropped says that a message is not to be sent.
+var errDropped = errors.New("dropped by the filter or a transform")
+
+const droppedText = "message filtered out"
 
 // transformed runs without the lock. It returns the message to deliver, and
 // leaves the item's own as it was published, for a retry or a dead letter.
@@ -17,6 +19,9 @@ var errDropped = errors.New("dropped by a transform")
 // A small message can become a large one, so few are transformed at once, and
 // none while the results take the proxy's share of memory.
 func (p *Proxy) transformed(b *batch, it *item) (*message.Message, error) {
+	if it.unwanted {
+		return nil, errDropped
+	}
 	if p.opts.Transforms == nil {
 		return &it.Message, nil
 	}
@@ -49,6 +54,6 @@ func (p *Proxy) transformsAreFull() bool {
 // drop acks a message that is not to be delivered.
 func (p *Proxy) drop(it *item, now time.Time) {
 	p.status.Filtered++
-	p.noteDelivered(it, "message filtered out")
+	p.noteDelivered(it, droppedText)
 	p.resolve(it, Ack, 0, now)
 }

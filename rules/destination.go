@@ -59,8 +59,9 @@ func (v *validator) push(config *pubsubpb.PushConfig) {
 	if err := v.CheckURL(config.PushEndpoint); err != nil {
 		v.Addf("push_config.push_endpoint", redact.URL(config.PushEndpoint), "%v", err)
 	}
+	FillPushVersion(config)
 	for key, version := range config.Attributes {
-		if key != "x-goog-version" || version != "v1" && version != "v1beta2" {
+		if key != pushVersion || version != "v1" && version != "v1beta2" {
 			v.Addf("push_config.attributes", key, "may hold only x-goog-version, set to v1 or v1beta2")
 		}
 	}
@@ -70,6 +71,15 @@ func (v *validator) push(config *pubsubpb.PushConfig) {
 			v.Addf(path, "", "is required for a token")
 		}
 		v.email(path, token.ServiceAccountEmail)
+	}
+}
+
+const pushVersion = "x-goog-version"
+
+// FillPushVersion gives a push endpoint the attribute that Google always returns.
+func FillPushVersion(config *pubsubpb.PushConfig) {
+	if config.GetPushEndpoint() != "" && len(config.Attributes) == 0 {
+		config.Attributes = map[string]string{pushVersion: "v1"}
 	}
 }
 

@@ -35,6 +35,12 @@ const (
 // AckDeadlines is the range from MinAckDeadline to MaxAckDeadline.
 var AckDeadlines = Range{MinAckDeadline, MaxAckDeadline}
 
+// MaxRetention is the longest that a topic or a subscription keeps a message.
+const MaxRetention = 31 * units.Day
+
+// MaxRevisions is how many revisions a schema may have.
+const MaxRevisions = 20
+
 // PushBackoff is the least that a message waits after a failed delivery.
 var PushBackoff = backoff.Policy{Min: 100 * time.Millisecond, Max: time.Minute}
 

@@ -39,11 +39,11 @@ const (
 )
 
 var (
-	retentions = Range{10 * time.Minute, 31 * units.Day}
+	retentions = Range{10 * time.Minute, MaxRetention}
 	backoffs   = Range{0, 10 * time.Minute}
 
 	labelKey   = regexp.MustCompile(`^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]*$`)
-	labelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}_-]*$`)
+	labelValue = regexp.MustCompile(`^[\p{Ll}\p{Lo}\p{N}._-]*$`) // with a dot for versions, which Google refuses
 	revisionID = regexp.MustCompile(`^[0-9a-f]{8}$`)
 )
 
@@ -262,7 +262,7 @@ func (v *validator) labels(labels map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		if max(utf8.RuneCountInString(key), utf8.RuneCountInString(labels[key])) > maxLabelLength ||
 			!labelKey.MatchString(key) || !labelValue.MatchString(labels[key]) {
-			v.Addf("labels", key+"="+labels[key], "keys and values must be up to 63 lower-case letters, digits, _ or -, and a key must start with a letter")
+			v.Addf("labels", key+"="+labels[key], "keys and values must be up to 63 lower-case letters, digits, _ or -; a key must start with a letter, and a value may have dots")
 		}
 	}
 }

@@ -42,12 +42,14 @@ func (s *Sidecar) peek(r *http.Request) ([]report.Message, error) {
 		return nil, err
 	}
 	shown := []report.Message{}
-	err = queue.Peek(func(m *message.Message) bool {
-		if !letters || deadletter.From(m, name) {
-			shown = append(shown, show(m))
-		}
-		return len(shown) < peekMessages
-	})
+	for browser, more := queue.Browse(0), true; more && len(shown) < peekMessages && r.Context().Err() == nil; {
+		more, err = browser.Next(func(m *message.Message, _ uint64) bool {
+			if !letters || deadletter.From(m, name) {
+				shown = append(shown, show(m))
+			}
+			return len(shown) < peekMessages
+		})
+	}
 	return shown, err
 }
 

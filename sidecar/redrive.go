@@ -6,19 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
+	"slices"
 
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/rules/capability"
+	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sidecar/backend"
 	"github.com/sidepost/sidepost/sidecar/redrive"
 	"github.com/sidepost/sidepost/sidecar/report"
-)
-
-// How long a dead-letter subscription must yield nothing to count as empty.
-const (
-	embeddedQuiet = 200 * time.Millisecond
-	externalQuiet = 5 * time.Second
 )
 
 func (s *Sidecar) redrive(w http.ResponseWriter, r *http.Request) {
@@ -61,14 +56,15 @@ func (s *supervisor) redrive(ctx context.Context, name, dead string, progress fu
 		return counts, errors.New("the process is draining")
 	}
 	defer s.tasks.Done()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.draining, cancel)()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.draining, func() { cancel(errors.New("the process is draining")) })()
 
-	job := redrive.Job{Quiet: externalQuiet, DrainTimeout: s.cfg.DrainTimeout}
-	if !s.cfg.Source.Has(capability.Replicas) {
-		job.Quiet = embeddedQuiet
-	}
+	job := redrive.Job{Ordered: l.target.GetEnableMessageOrdering(), DrainTimeout: s.cfg.DrainTimeout}
+	topic := l.target.GetDeadLetterPolicy().GetDeadLetterTopic()
+	job.SharesTopic = topic == "" || slices.ContainsFunc(s.backend.Subscriptions(), func(sub backend.Subscription) bool {
+		return sub.GetName() != name && sub.GetDeadLetterPolicy().GetDeadLetterTopic() == topic
+	})
 	if job.Options, err = s.proxyOptions(l.target); err != nil {
 		return counts, err
 	}
@@ -82,10 +78,22 @@ func (s *supervisor) redrive(ctx context.Context, name, dead string, progress fu
 	if err != nil {
 		return counts, fmt.Errorf("%s; name the subscription that holds the dead letters with --from", status.Convert(err).Message())
 	}
-	letters := holder.Open(dest.Shape())
-	defer func() { err = errors.Join(err, letters.Close()) }()
-	job.Letters, job.Sink = letters, s.tracer.Wrap(dest.Sink, name)
+	job.Open = func(ctx context.Context) redrive.Reader { return readLetters(ctx, holder) }
+	job.Sink = s.tracer.Wrap(dest.Sink, name)
 	return job.Run(ctx, progress)
+}
+
+func readLetters(ctx context.Context, holder backend.Queue) redrive.Reader {
+	if browser := holder.Browse(0); browser != nil {
+		return redrive.Browsing(browser)
+	}
+	return redrive.Leasing(ctx, holder.Open(proxy.Shape{}), func(ctx context.Context) (uint64, bool) {
+		stats := holder.Stats(ctx)
+		if stats == nil {
+			return 0, false
+		}
+		return stats.Backlog, true
+	})
 }
 
 // join makes the drain wait for a call of tasks.Done, unless it has begun.

@@ -86,9 +86,6 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if err := s.listen(); err != nil {
 		return err
 	}
-	if s.backend, err = backend.Open(ctx, s.cfg, s.log); err != nil {
-		return err
-	}
 	var signer auth.Signer
 	if signer, s.issuer, err = destination.NewSigner(s.cfg, s.health.port()); err != nil {
 		return err
@@ -100,10 +97,15 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 		return err
 	}
 	destinations := &destination.Opener{Config: s.cfg, Signer: signer, Connections: s.resources.pushConnections}
-	s.supervisor = newSupervisor(s, destinations)
-	if err := s.supervisor.start(ctx); err != nil {
+	if err := checkDeclared(destinations); err != nil {
 		return err
 	}
+	// Nothing can fail after this, so a start that fails has changed nothing stored.
+	if s.backend, err = backend.Open(ctx, s.cfg, s.log); err != nil {
+		return err
+	}
+	s.supervisor = newSupervisor(s, destinations)
+	s.supervisor.start()
 	s.serveHTTP(s.health, s.healthHandler())
 	s.serveHTTP(s.admin, s.admin.access.Guard(s.adminHandler()))
 	s.serveAPI()

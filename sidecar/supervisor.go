@@ -72,11 +72,8 @@ func newSupervisor(parent *Sidecar, destinations *destination.Opener) *superviso
 	return s
 }
 
-// start begins to deliver, unless a declared destination is unusable.
-func (s *supervisor) start(ctx context.Context) error {
-	if err := s.admitDeclared(ctx); err != nil {
-		return err
-	}
+// start begins to deliver.
+func (s *supervisor) start() {
 	s.reconcile()
 	s.tasks.Go(func() {
 		for {
@@ -88,7 +85,6 @@ func (s *supervisor) start(ctx context.Context) error {
 			}
 		}
 	})
-	return nil
 }
 
 // State implements [api.Deliveries].

@@ -24,15 +24,7 @@ func Embedded(b *broker.Broker) Backend {
 type embedded struct{ *broker.Broker }
 
 func (e embedded) Publish(_ context.Context, topic string, messages []message.Message) ([]uint64, error) {
-	first, err := e.Broker.Publish(topic, messages)
-	if err != nil {
-		return nil, err
-	}
-	ids := make([]uint64, len(messages))
-	for i := range ids {
-		ids[i] = first + uint64(i)
-	}
-	return ids, nil
+	return e.Broker.Publish(topic, messages)
 }
 
 func (e embedded) CreateSubscription(settings *pubsubpb.Subscription) (Subscription, error) {

@@ -73,6 +73,7 @@ func (s *subscriber) describe(sub Subscription, err error) (*pubsubpb.Subscripti
 	}
 	out, topic := proto.CloneOf(sub.Settings()), sub.Topic()
 	out.Topic, out.TopicMessageRetentionDuration = topic.GetName(), topic.GetMessageRetentionDuration()
+	rules.FillPushVersion(out.PushConfig)
 	if s.Deliveries == nil {
 		return out, nil
 	}
@@ -109,8 +110,12 @@ func (s *subscriber) UpdateSubscription(ctx context.Context, req *pubsubpb.Updat
 
 func (s *subscriber) ModifyPushConfig(ctx context.Context, req *pubsubpb.ModifyPushConfigRequest) (*emptypb.Empty, error) {
 	_, err := s.update(ctx, req.GetSubscription(), func(settings *pubsubpb.Subscription) error {
+		push := proto.CloneOf(req.GetPushConfig())
+		if push != nil && len(push.Attributes) == 0 { // the version stays unless it is given
+			push.Attributes = settings.GetPushConfig().GetAttributes()
+		}
 		// Even an empty push config replaces an export: that is how gcloud returns to pull.
-		settings.PushConfig, settings.BigqueryConfig, settings.CloudStorageConfig = proto.CloneOf(req.GetPushConfig()), nil, nil
+		settings.PushConfig, settings.BigqueryConfig, settings.CloudStorageConfig = push, nil, nil
 		return nil
 	})
 	return &emptypb.Empty{}, err

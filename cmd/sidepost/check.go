@@ -32,8 +32,8 @@ Example:
 }
 
 func (c checkCommand) Validate() error {
-	if c.File == "" && (len(c.Attribute) > 0 || c.OrderingKey != "") {
-		return errors.New("--attribute and --ordering-key need a file of messages")
+	if c.File == "" && (len(c.Attribute) > 0 || c.OrderingKey != "" || c.Whole) {
+		return errors.New("--attribute, --ordering-key and --whole need a file of messages")
 	}
 	return nil
 }
@@ -97,7 +97,7 @@ func (c checkCommand) previewFile(ctx context.Context, out io.Writer, previews [
 
 	template.PublishTime = time.Now()
 	var total, refused int
-	err = eachLine(input, func(number int, line []byte) error {
+	err = c.eachMessage(input, func(number int, line []byte) error {
 		for _, p := range previews {
 			m := template
 			m.ID, m.Data = strconv.Itoa(number), line

@@ -3,10 +3,13 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sidepost/sidepost/internal/textfile"
 	"github.com/sidepost/sidepost/message"
@@ -16,6 +19,7 @@ import (
 type messageFlags struct {
 	Attribute   map[string]string `mapsep:"none" placeholder:"KEY=VALUE" help:"An attribute of every message. May be repeated."`
 	OrderingKey string            `placeholder:"KEY" help:"The ordering key of every message."`
+	Whole       bool              `help:"Take the whole input as one message, instead of each line."`
 }
 
 // template returns a message that lacks only its data.
@@ -34,11 +38,63 @@ func openInput(path string) (io.ReadCloser, error) {
 	return os.Open(path)
 }
 
+// eachMessage calls use with the data of each message in r, and the line on which it starts.
+func (f messageFlags) eachMessage(r io.Reader, use func(line int, data []byte) error) error {
+	if f.Whole {
+		data, err := readWhole(r)
+		if err != nil {
+			return err
+		}
+		return use(1, data)
+	}
+	text, err := refuseMultilineJSON(textfile.NewReader(r))
+	if err != nil {
+		return err
+	}
+	return eachLine(text, use)
+}
+
+// readWhole keeps the bytes as they are, unless they are JSON with a byte order mark.
+func readWhole(r io.Reader) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, message.MaxRequestBytes+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(data) > message.MaxRequestBytes:
+		return nil, fmt.Errorf("the input is too long for one message, which must fit in %d bytes", message.MaxRequestBytes)
+	case len(data) == 0:
+		return nil, errors.New("the input is empty")
+	}
+	if text, err := io.ReadAll(textfile.NewReader(bytes.NewReader(data))); err == nil && json.Valid(text) {
+		return text, nil
+	}
+	return data, nil
+}
+
+// refuseMultilineJSON returns all of r, unless it starts with a JSON object or
+// array of several lines. It reads no further than it takes to tell.
+func refuseMultilineJSON(r io.Reader) (io.Reader, error) {
+	var seen bytes.Buffer
+	limited := &io.LimitedReader{R: r, N: message.MaxRequestBytes}
+	decoder := jsontext.NewDecoder(io.TeeReader(limited, &seen), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	if kind := decoder.PeekKind(); kind == '{' || kind == '[' {
+		value, err := decoder.ReadValue()
+		if err != nil && limited.N == 0 {
+			value = bytes.TrimSpace(seen.Bytes())
+		}
+		if bytes.Contains(value, []byte("\n")) {
+			return nil, errors.New("the input is JSON that spans lines, and each line would become a message; " +
+				"give --whole to send it as one, or put each message on one line, as `jq -c` does")
+		}
+	}
+	return io.MultiReader(&seen, r), nil
+}
+
 // eachLine calls use with every line that is not blank, without its ending.
 // Lines count from 1, and use may keep them. It reads from r only when it has
 // no whole line left.
 func eachLine(r io.Reader, use func(number int, line []byte) error) error {
-	text := bufio.NewReader(textfile.NewReader(r))
+	text := bufio.NewReader(r)
 	for number := 1; ; number++ {
 		line, err := readLine(text)
 		if len(line) > message.MaxRequestBytes {

@@ -32,8 +32,7 @@ Example:
 }
 
 func (c publishCommand) Run(ctx context.Context) error {
-	template, err := c.template()
-	if err != nil {
+	if _, err := c.template(); err != nil {
 		return err
 	}
 	cfg, err := config.LoadProcess(os.Environ())
@@ -55,7 +54,7 @@ func (c publishCommand) Run(ctx context.Context) error {
 		progress.screen = io.Discard // someone is typing there
 	}
 	defer progress.clear()
-	return publishLines(input, &idPrinter{out: terminal.Writer{To: os.Stdout}, progress: progress}, topic.name, template, func(request *pubsubpb.PublishRequest) ([]string, error) {
+	return publishLines(input, &idPrinter{out: terminal.Writer{To: os.Stdout}, progress: progress}, topic.name, c.messageFlags, func(request *pubsubpb.PublishRequest) ([]string, error) {
 		return topic.publish(ctx, request)
 	})
 }
@@ -67,11 +66,10 @@ type sendFunc func(*pubsubpb.PublishRequest) (ids []string, err error)
 
 // publishLines publishes input in order, one request at a time, and writes the
 // IDs to out. Every line before a faulty one is published.
-func publishLines(input io.Reader, out io.Writer, topic string, template message.Message, send sendFunc) error {
+func publishLines(input io.Reader, out io.Writer, topic string, flags messageFlags, send sendFunc) error {
 	b := &batcher{topic: topic, send: send, out: out, room: message.MaxRequestBytes - proto.Size(&pubsubpb.PublishRequest{Topic: topic})}
-	attributes := template.Attributes.Map()
-	err := eachLine(bufio.NewReaderSize(flushFirst{input, b}, readAhead), func(number int, line []byte) error {
-		return b.add(number, &pubsubpb.PubsubMessage{Data: line, Attributes: attributes, OrderingKey: template.OrderingKey})
+	err := flags.eachMessage(bufio.NewReaderSize(flushFirst{input, b}, readAhead), func(number int, line []byte) error {
+		return b.add(number, &pubsubpb.PubsubMessage{Data: line, Attributes: flags.Attribute, OrderingKey: flags.OrderingKey})
 	})
 	if flushErr := b.flush(); flushErr != nil {
 		err = flushErr

@@ -24,7 +24,7 @@ type recorder struct {
 }
 
 func (r *recorder) publish(input io.Reader) error {
-	return publishLines(input, io.Discard, "projects/p/topics/orders", message.Message{}, func(request *pubsubpb.PublishRequest) ([]string, error) {
+	return publishLines(input, io.Discard, "projects/p/topics/orders", messageFlags{}, func(request *pubsubpb.PublishRequest) ([]string, error) {
 		if r.requests++; r.requests == r.failAt {
 			return nil, errors.New("refused")
 		}

@@ -53,6 +53,8 @@ func (c redriveCommand) Run(ctx context.Context) error {
 		return errors.New("the redrive ended early: " + terminal.Line(last.Error))
 	case last.Failed > 0:
 		return fmt.Errorf("%d failed again and stay dead letters; the last: %s", last.Failed, terminal.Line(last.LastFailure))
+	case last.Anonymous > 0:
+		return fmt.Errorf("%d letters stay, as they had no room to say which of the topic's subscriptions they are from; pull them instead", last.Anonymous)
 	}
 	return nil
 }

@@ -35,6 +35,7 @@ const (
 	publishOnly  = "on NATS JetStream the API serves only Publish and GetTopic; " +
 		"declare topics, schemas and push or export subscriptions in the SIDEPOST_ variables or file"
 	freesAcked = "on NATS a message is deleted once every subscription has acked it"
+	notPubSub  = "the source is not pubsub"
 	notNATS    = "the source is not NATS"
 )
 
@@ -72,6 +73,9 @@ var (
 	}}
 	DiskLimit = Feature{"`SIDEPOST_MAX_DISK_BYTES`", reasons{PubSub: "on source pubsub the upstream keeps the messages"}}
 
+	LeaseLength = Feature{"The `SIDEPOST_…_PER_ACK_EXTENSION` settings", reasons{Embedded: "the embedded broker's leases to a destination never run out"}}
+
+	Google   = Feature{"`SIDEPOST_PUBSUB_ENDPOINT`", reasons{Embedded: notPubSub, JetStream: notPubSub}}
 	Replicas = Feature{"Many replicas", reasons{Embedded: "the embedded broker is one process on one disk"}}
 	NATS     = Feature{"The `SIDEPOST_NATS_` settings, and reading an existing stream", reasons{Embedded: notNATS, PubSub: notNATS}}
 )
@@ -79,5 +83,5 @@ var (
 // All lists the features in the manual's order.
 var All = []Feature{
 	Replicas, Managed, Publish, Admin, Pull, Seek, Snapshots, Policies, Peek,
-	Filtering, ExactlyOnceDelivery, RetainAcked, TopicRetention, Expiration, RevisionRange, DiskLimit, NATS,
+	Filtering, ExactlyOnceDelivery, RetainAcked, TopicRetention, Expiration, RevisionRange, DiskLimit, LeaseLength, NATS, Google,
 }

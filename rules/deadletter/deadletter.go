@@ -3,6 +3,7 @@
 package deadletter
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,7 +21,12 @@ const (
 	PublishTime    = Prefix + "TopicPublishTime"
 	DeliveryError  = Prefix + "DeliveryErrorMessage"
 	TransformError = Prefix + "SMTErrorMessage"
+	// MessageID is Sidepost's own.
+	MessageID = Prefix + "MessageId"
 )
+
+// added lists them all, the most useful first.
+var added = []string{Subscription, MessageID, Project, DeliveryError, TransformError, PublishTime, DeliveryCount}
 
 // Pub/Sub writes this time with an offset, never with Z.
 const timeLayout = "2006-01-02T15:04:05.000-07:00"
@@ -34,9 +40,8 @@ type Cause struct {
 	Transform bool // a subscription's transform failed, rather than the delivery
 }
 
-// Letter returns the dead letter for m, which subscription tried the given
-// number of times. The letter always fits Pub/Sub's limits if m did: our
-// attributes are left out, least useful first, where m leaves no room.
+// Letter returns the dead letter for m, which subscription tried the given number
+// of times. It may pass Pub/Sub's limits on a message; see [Fit].
 func Letter(m *message.Message, subscription string, attempts int, cause Cause) message.Message {
 	reasonKey := DeliveryError
 	if cause.Transform {
@@ -47,18 +52,34 @@ func Letter(m *message.Message, subscription string, attempts int, cause Cause) 
 
 	letter := asPublished(m)
 	for _, a := range []message.Attribute{
-		{Key: reasonKey, Value: reason},
 		{Key: Subscription, Value: resource.ID(subscription)},
+		{Key: MessageID, Value: m.ID},
 		{Key: Project, Value: resource.Project(subscription)},
-		{Key: DeliveryCount, Value: strconv.Itoa(attempts)},
+		{Key: reasonKey, Value: reason},
 		{Key: PublishTime, Value: m.PublishTime.UTC().Format(timeLayout)},
+		{Key: DeliveryCount, Value: strconv.Itoa(attempts)},
 	} {
-		fits := letter.Size()+len(a.Key)+len(a.Value)+envelopeBytes <= message.MaxRequestBytes
-		if a.Value != "" && fits && len(letter.Attributes) < message.MaxAttributes {
+		if a.Value != "" {
 			letter.Attributes = letter.Attributes.With(a.Key, a.Value)
 		}
 	}
 	return letter
+}
+
+// Fit leaves the added attributes out of a letter, the least useful first, until it fits.
+func Fit(letter message.Message, fits func(*message.Message) bool) message.Message {
+	for _, key := range slices.Backward(added) {
+		if fits(&letter) {
+			break
+		}
+		letter.Attributes = slices.DeleteFunc(slices.Clone(letter.Attributes), func(a message.Attribute) bool { return a.Key == key })
+	}
+	return letter
+}
+
+// WithinLimits reports whether Google would let m be published.
+func WithinLimits(m *message.Message) bool {
+	return len(m.Attributes) <= message.MaxAttributes && m.Size()+envelopeBytes <= message.MaxRequestBytes
 }
 
 // asPublished returns what was published as m, without the attributes of an
@@ -66,9 +87,7 @@ func Letter(m *message.Message, subscription string, attempts int, cause Cause) 
 func asPublished(m *message.Message) message.Message {
 	original := message.Message{Data: m.Data, OrderingKey: m.OrderingKey}
 	for _, a := range m.Attributes {
-		switch a.Key {
-		case DeliveryCount, Subscription, Project, PublishTime, DeliveryError, TransformError:
-		default:
+		if !slices.Contains(added, a.Key) {
 			original.Attributes = append(original.Attributes, a)
 		}
 	}
@@ -78,18 +97,33 @@ func asPublished(m *message.Message) message.Message {
 // From reports whether a letter says that it came from the given subscription.
 func From(letter *message.Message, subscription string) bool {
 	id, _ := letter.Attributes.Get(Subscription)
-	project, _ := letter.Attributes.Get(Project)
-	return id == resource.ID(subscription) && project == resource.Project(subscription)
+	project, hasProject := letter.Attributes.Get(Project)
+	return id == resource.ID(subscription) && (!hasProject || project == resource.Project(subscription))
 }
 
-// Revive returns a letter's message with its first publish time. A letter does
-// not record the first ID, so it keeps its own.
+// Anonymous reports whether a letter had no room to say where it came from.
+func Anonymous(letter *message.Message) bool {
+	_, named := letter.Attributes.Get(Subscription)
+	return !named && (len(letter.Attributes) >= message.MaxAttributes || letter.Size()+2*envelopeBytes > message.MaxRequestBytes)
+}
+
+// Revive returns a letter's message, with its first ID and publish time.
 func Revive(letter *message.Message) message.Message {
 	m := asPublished(letter)
-	m.ID, m.PublishTime = letter.ID, letter.PublishTime
+	m.ID, m.PublishTime = OriginalID(letter), letter.PublishTime
 	text, _ := letter.Attributes.Get(PublishTime)
 	if published, err := time.Parse(time.RFC3339, text); err == nil {
 		m.PublishTime = published.UTC()
 	}
 	return m
+}
+
+// OriginalID returns the ID of a letter's message. If the letter does not record
+// that, it is one that no message has, since the letter's own may be that of
+// another message, which whoever deduplicates would then lose.
+func OriginalID(letter *message.Message) string {
+	if id, recorded := letter.Attributes.Get(MessageID); recorded {
+		return id
+	}
+	return "letter-" + letter.ID + "-" + strconv.FormatInt(letter.PublishTime.UnixMilli(), 10)
 }

@@ -24,6 +24,8 @@ const (
 var (
 	//go:embed harness.js
 	harness string
+	//go:embed utc.js
+	utc string
 
 	identifier = regexp.MustCompile(`^[\pL_$][\pL\pM\pN_$]*$`)
 	position   = regexp.MustCompile(`<eval>:(\d+):(\d+)`)
@@ -99,7 +101,7 @@ func (js *interpreter) load() (err error) {
 	if err := js.vm.SetEvalTimeout(js.limit); err != nil {
 		return err
 	}
-	wrap, err := js.vm.EvalValue(harness, quickjs.EvalGlobal)
+	wrap, err := js.vm.EvalValue(utc+harness, quickjs.EvalGlobal)
 	if err != nil {
 		return err
 	}

@@ -78,8 +78,8 @@ type Queue interface {
 	Open(proxy.Shape) Source
 	// Stats returns nil if the broker does not tell them now.
 	Stats(context.Context) *broker.Stats
-	// Peek is [broker.Subscription.Peek], on a source that has [capability.Peek].
-	Peek(visit func(*message.Message) bool) error
+	// Browse returns nil on a source that lacks [capability.Peek].
+	Browse(from uint64) *broker.Browser
 }
 
 // A Source is closed once its proxy has drained.

@@ -11,11 +11,13 @@ import (
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/schema"
 )
 
-// declare makes the broker's resources match the settings. If that would take
-// deleting one, it changes nothing.
-func (e *embeddedBackend) declare() error {
+const incompatibleRemedy = "keep the change compatible, or declare a schema with another name"
+
+// checkDeclared finds whatever would stop declare halfway, such as a change that would take deleting a resource.
+func (e *embeddedBackend) checkDeclared() error {
 	var faults []error
 	for _, want := range e.cfg.Subscriptions {
 		if s, err := e.broker.Subscription(want.GetName()); err == nil {
@@ -24,7 +26,43 @@ func (e *embeddedBackend) declare() error {
 			faults = append(faults, rules.CheckImmutable(have, want.Subscription))
 		}
 	}
-	if err := errors.Join(faults...); err != nil {
+	for _, want := range e.cfg.Schemas {
+		history, err := e.historyWith(want)
+		for _, topic := range e.cfg.Topics {
+			if err == nil && e.cfg.SchemaOf(topic) == want {
+				_, err = history.Allowed(topic.GetSchemaSettings())
+			}
+		}
+		if err != nil {
+			faults = append(faults, fmt.Errorf("schema %s: %w", want.GetName(), err))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+// historyWith returns the revisions that a schema will have once it is declared.
+func (e *embeddedBackend) historyWith(want *pubsubpb.Schema) (schema.History, error) {
+	history, _ := e.broker.Schema(want.GetName()) // none if it is new
+	if len(history) > 0 && sameDefinition(history[0].Schema, want) {
+		return history, nil
+	}
+	if len(history) >= rules.MaxRevisions {
+		return nil, fmt.Errorf("it has %d revisions, which is the limit; delete one that no message needs", rules.MaxRevisions)
+	}
+	history, err := history.With(want)
+	if err != nil {
+		return nil, fmt.Errorf("%w; %s", err, incompatibleRemedy)
+	}
+	return history, nil
+}
+
+func sameDefinition(a, b *pubsubpb.Schema) bool {
+	return a.GetDefinition() == b.GetDefinition() && proto.Equal(a.GetCompiledProtoSchema(), b.GetCompiledProtoSchema())
+}
+
+// declare makes the broker's resources match the settings. If they cannot, it changes nothing.
+func (e *embeddedBackend) declare() error {
+	if err := e.checkDeclared(); err != nil {
 		return err
 	}
 	for _, want := range e.cfg.Schemas {
@@ -59,11 +97,8 @@ func (e *embeddedBackend) declareSchema(want *pubsubpb.Schema) error {
 	switch {
 	case err != nil:
 		_, err = e.broker.CreateSchema(want)
-	case have.GetDefinition() != want.GetDefinition() || !proto.Equal(have.GetCompiledProtoSchema(), want.GetCompiledProtoSchema()):
+	case !sameDefinition(have.Schema, want):
 		_, err = e.broker.CommitSchema(want)
-		if status.Code(err) == codes.InvalidArgument {
-			err = fmt.Errorf("%s; keep the change compatible, or declare a schema with another name", status.Convert(err).Message())
-		}
 	}
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -51,7 +52,20 @@ func openJetStream(ctx context.Context, cfg *config.Config, log *slog.Logger) (B
 	return j, nil
 }
 
+// declare finds every fault of the settings before it changes anything.
 func (j *jetStreamBackend) declare(ctx context.Context) (err error) {
+	if err := j.broker.OpenCatalog(ctx); err != nil {
+		return err
+	}
+	for _, s := range j.cfg.Schemas {
+		record, err := j.broker.Record(ctx, s.GetName())
+		if err == nil {
+			_, _, err = withRevision(record, s)
+		}
+		if err != nil {
+			return fmt.Errorf("declare schema %s: %w", s.GetName(), err)
+		}
+	}
 	var subs []jetstream.Subscription
 	for _, sub := range j.cfg.Subscriptions {
 		d := sub.Delivery
@@ -145,7 +159,7 @@ type jetStreamQueue struct {
 
 func (q jetStreamQueue) Open(shape proxy.Shape) Source { return q.broker.Open(q.name, perKey(shape)) }
 
-func (jetStreamQueue) Peek(func(*message.Message) bool) error { return errors.ErrUnsupported }
+func (jetStreamQueue) Browse(uint64) *broker.Browser { return nil }
 
 func (q jetStreamQueue) Stats(ctx context.Context) *broker.Stats {
 	count, oldest, err := q.broker.Backlog(ctx, q.name)

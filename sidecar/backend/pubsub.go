@@ -36,7 +36,7 @@ func DialPubSub(ctx context.Context, cfg *config.Config) (pubsub.Conn, error) {
 			return nil, err
 		}
 	}
-	return pubsub.Dial(ctx, cfg.PubSubEmulatorHost, creds)
+	return pubsub.Dial(ctx, pubsub.Target{EmulatorHost: cfg.PubSubEmulatorHost, Endpoint: cfg.PubSubEndpoint, Credentials: creds})
 }
 
 // CredentialsProject returns the project of the default Google credentials.
@@ -106,8 +106,8 @@ type pubsubQueue struct {
 	sub  config.Subscription
 }
 
-func (pubsubQueue) Stats(context.Context) *broker.Stats    { return nil }
-func (pubsubQueue) Peek(func(*message.Message) bool) error { return errors.ErrUnsupported }
+func (pubsubQueue) Stats(context.Context) *broker.Stats { return nil }
+func (pubsubQueue) Browse(uint64) *broker.Browser       { return nil }
 
 func (q pubsubQueue) Open(proxy.Shape) Source {
 	return pubsub.New(q.conn, pubsub.Options{

@@ -32,6 +32,8 @@ type Destination struct {
 	Ready func(context.Context) error
 	// Dropped counts the fields or headers left out of messages, and may be nil.
 	Dropped func() uint64
+	// fits is the part of Check that only reads. It is nil for push.
+	fits func(context.Context) error
 	// preview shows what a message would become.
 	preview func(context.Context, *message.Message) (string, error)
 }
@@ -140,16 +142,19 @@ func (o *Opener) openPush(sub config.Subscription) (*Destination, error) {
 
 func (o *Opener) openBigQuery(sub config.Subscription, schemas topicschema.Topic) (*Destination, error) {
 	sink, err := bigquery.New(bigquery.Options{
-		Subscription: sub.GetName(),
-		Config:       sub.GetBigqueryConfig(),
-		Schemas:      schemas,
-		Dir:          o.Config.BigQueryDir,
-		EmulatorHost: o.Config.BigQueryEmulatorHost,
+		Subscription:   sub.GetName(),
+		Config:         sub.GetBigqueryConfig(),
+		Schemas:        schemas,
+		Ordered:        sub.GetEnableMessageOrdering(),
+		Base64Decimals: sub.Delivery.Base64Decimals,
+		Endpoint:       o.Config.BigQueryEndpoint,
+		Dir:            o.Config.BigQueryDir,
+		EmulatorHost:   o.Config.BigQueryEmulatorHost,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check, Dropped: sink.DroppedFields}, nil
+	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check, fits: sink.Check, Dropped: sink.DroppedFields}, nil
 }
 
 func (o *Opener) openStorage(sub config.Subscription, schemas topicschema.Topic) (*Destination, error) {
@@ -157,11 +162,12 @@ func (o *Opener) openStorage(sub config.Subscription, schemas topicschema.Topic)
 		Subscription: sub.GetName(),
 		Config:       sub.GetCloudStorageConfig(),
 		Schemas:      schemas,
+		Endpoint:     o.Config.CloudStorageEndpoint,
 		Dir:          o.Config.CloudStorageDir,
 		EmulatorHost: o.Config.StorageEmulatorHost,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check}, nil
+	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check, fits: sink.CheckFormat}, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/filter"
 	"github.com/sidepost/sidepost/rules/schema"
 	"github.com/sidepost/sidepost/rules/transform"
@@ -28,7 +29,8 @@ type Preview struct {
 	filter                  *filter.Filter
 }
 
-// OpenPreview fails if the destination's settings, or a local table, cannot be used.
+// OpenPreview fails if the destination's settings or a local table cannot be used,
+// or if it finds that a table or a format does not fit the subscription.
 func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscription) (*Preview, error) {
 	signer, _, err := NewSigner(cfg, 0)
 	if err != nil {
@@ -50,10 +52,15 @@ func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscriptio
 	if p.dest, err = opener.Open(sub, fixedSchemas(topic, p.history)); err != nil {
 		return nil, err
 	}
-	if cfg.BigQueryDir != "" && sub.GetBigqueryConfig() != nil {
-		if err := p.dest.Verify(ctx); err != nil {
-			return nil, errors.Join(err, p.Close())
-		}
+	if p.dest.fits == nil {
+		return p, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	err = p.dest.fits(ctx)
+	outage, _ := errors.AsType[*proxy.Outage](err)
+	if err != nil && cfg.BigQueryDir != "" && sub.GetBigqueryConfig() != nil || outage != nil && outage.State == proxy.StateSchemaMismatch {
+		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }

@@ -3,8 +3,10 @@
 package redrive
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sidepost/sidepost/proxy"
@@ -17,82 +19,100 @@ const (
 	finishTimeout = 8 * time.Second
 	// patience is how long a run waits for a destination that takes nothing.
 	patience = 3 * time.Second
-	// maxSetAside bounds the letters that one run can hold without delivering them.
-	maxSetAside = 100_000
+	// maxFileLetters closes a file, whose letters are each remembered until then.
+	maxFileLetters = 100_000
 )
 
 // A Job is one redrive.
 type Job struct {
-	// Letters reads a subscription of the dead-letter topic.
-	Letters proxy.Source
-	// Quiet is how long Letters must yield nothing to count as empty.
-	Quiet time.Duration
-	Sink  proxy.Sink
+	// Open starts a pass over a subscription of the dead-letter topic.
+	Open func(context.Context) Reader
+	Sink proxy.Sink
 	// Options are those of the subscription whose letters are wanted.
 	Options proxy.Options
+	// Ordered says that it keeps each ordering key in order.
+	Ordered bool
+	// SharesTopic says that other subscriptions send their letters to the same topic.
+	SharesTopic bool
 	// DrainTimeout is how long the deliveries under way get if the run is interrupted.
 	DrainTimeout time.Duration
 }
 
-// Run tries each letter once, and calls progress as it goes. A letter is acked
-// only once it is delivered; the others are handed back at the end.
+// Run tries the letters, and calls progress as it goes. A letter is removed only
+// once it is delivered. An error says why some were not even tried.
 func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Redrive, error) {
-	source := newSource(j.Letters, j.Options.Subscription)
 	j.Options.DeadLetterTopic, j.Options.Filter = "", nil
-	p := proxy.Start(source, j.Sink, j.Options)
-	snapshot := func() report.Redrive {
-		counts := source.snapshot()
-		if failures := p.Status().Failures; len(failures) > 0 {
-			counts.LastFailure = failures[len(failures)-1].Reason
+	if j.Sink.Shape().Streams {
+		j.Options.Outstanding.Messages = cmp.Or(j.Options.Outstanding.Messages, maxFileLetters)
+	}
+	for delivered := uint64(0); ; {
+		end := j.pass(ctx, func(counts report.Redrive) {
+			counts.Delivered += delivered
+			progress(counts)
+		})
+		stuck := end.Delivered == 0
+		delivered += end.Delivered
+		end.Delivered = delivered
+		if end.err != nil || end.postponed == 0 {
+			return end.Redrive, end.err
 		}
-		return counts
+		if stuck {
+			return end.Redrive, fmt.Errorf("%d letters could not be sent: %s", end.postponed, cmp.Or(end.LastFailure, "there was no memory for them"))
+		}
+	}
+}
+
+// pass tries each letter once.
+func (j *Job) pass(ctx context.Context, progress func(report.Redrive)) state {
+	reader := j.Open(ctx)
+	source := newSource(j, reader)
+	p := proxy.Start(source, j.Sink, j.Options)
+	var lastFailure string
+	look := func() (state, proxy.Status) {
+		now, status := source.state(), p.Status()
+		if n := len(status.Failures); n > 0 {
+			lastFailure = status.Failures[n-1].Reason
+		} else if status.Down {
+			lastFailure = cmp.Or(status.Problem, lastFailure)
+		}
+		now.LastFailure = lastFailure
+		return now, status
 	}
 
 	ticker := time.NewTicker(progressInterval)
 	defer ticker.Stop()
 	var err error
-	grace, watch := finishTimeout, watch{job: j, source: source, workedAt: time.Now()}
-	for done := false; !done && err == nil; {
+	grace, workedAt := finishTimeout, time.Now()
+	for finished := false; !finished && err == nil; {
 		select {
 		case <-ctx.Done():
-			grace, err = j.DrainTimeout, errors.New("interrupted")
+			grace, err = j.DrainTimeout, context.Cause(ctx)
 		case <-ticker.C:
-			progress(snapshot())
-			source.extendSetAside(ctx)
-			done, err = watch.finished(p.Status())
+			now, status := look()
+			progress(now.Redrive)
+			if now.idle {
+				p.Flush()
+			}
+			if !stalled(status) {
+				workedAt = time.Now()
+			} else if time.Since(workedAt) >= patience {
+				err = errors.New(status.Problem)
+			}
+			finished = now.finished
 		}
 	}
 
 	finishing, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
 	p.Drain(finishing)
-	err = errors.Join(err, source.handBack(context.WithoutCancel(ctx)))
-	return snapshot(), err
+	end, _ := look()
+	end.err = errors.Join(err, end.err, reader.Close())
+	return end
 }
 
-// A watch decides when a run is over.
-type watch struct {
-	job                 Job
-	source              *source
-	workedAt, stalledAt time.Time
-}
-
-func (w *watch) finished(status proxy.Status) (bool, error) {
-	// A run of letters that still fail must not keep those behind it from being tried.
-	refusals := status.State == proxy.StateSchemaMismatch && status.Outcomes[proxy.ClassUnreachable] == 0 ||
-		status.State == proxy.StateFailing && !status.Down
-	if status.State != proxy.StateActive && !refusals {
-		w.stalledAt = time.Now()
-		if time.Since(w.workedAt) < patience {
-			return false, nil
-		}
-		return false, errors.New(status.Problem)
-	}
-	w.workedAt = time.Now()
-	idle, setAside := w.source.idle()
-	if setAside >= maxSetAside {
-		return false, errors.New("too many letters failed or belong to other subscriptions; deal with those first")
-	}
-	// An open file holds its messages until the drain finalizes it.
-	return min(idle, time.Since(w.stalledAt)) >= w.job.Quiet && (status.Outstanding.Messages == 0 || w.job.Sink.Shape().Streams), nil
+// stalled reports whether the destination takes nothing. A run of letters that
+// still fail is no stall, since those behind it may pass.
+func stalled(status proxy.Status) bool {
+	refusals := !status.Down && (status.State == proxy.StateSchemaMismatch || status.State == proxy.StateFailing)
+	return status.State != proxy.StateActive && !refusals
 }

@@ -2,142 +2,180 @@ package redrive
 
 import (
 	"context"
-	"slices"
+	"errors"
+	"io"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/sidepost/sidepost/internal/wake"
+	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/deadletter"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
-// source turns dead letters back into their messages. Whatever is not
-// delivered it sets aside under its lease, so that it comes only once.
+// source turns dead letters back into their messages, and gives the proxy each
+// one once. A letter that is not delivered stays where it is, and so do the
+// later ones of its ordering key.
 type source struct {
-	proxy.Source
-	subscription string
+	job     *Job
+	reader  Reader
+	changed wake.Signal
+	unread  []proxy.Delivery // Receive's own
 
-	mu         sync.Mutex
-	counts     report.Redrive
-	limit      proxy.Limits
-	setAside   []proxy.Lease
-	asideSize  proxy.Limits
-	failedKeys map[string]bool
-	active     time.Time
-	extended   time.Time
+	mu        sync.Mutex
+	limit     proxy.Limits
+	out       map[uint64]proxy.Lease // the reader's lease of each message that the proxy has
+	outSize   proxy.Limits
+	serial    uint64
+	stopped   map[string]*uint64 // by ordering key, the count that its further letters add to
+	counts    report.Redrive
+	postponed uint64 // letters that went back without having failed
+	idle      bool   // the reader has nothing more for now
+	finished  bool
+	err       error
 }
 
-func newSource(letters proxy.Source, subscription string) *source {
-	return &source{Source: letters, subscription: subscription, failedKeys: map[string]bool{}, active: time.Now()}
+func newSource(job *Job, reader Reader) *source {
+	return &source{job: job, reader: reader, changed: wake.New(), out: map[uint64]proxy.Lease{}, stopped: map[string]*uint64{}}
 }
 
 // Traits makes the proxy report a failure at once, instead of waiting to retry it,
 // but retry by itself after a refusal that only sets the pace.
 func (s *source) Traits() proxy.Traits {
-	traits := s.Source.Traits()
-	traits.DelaysRetries, traits.CountsHandBacks, traits.Shared = true, true, false
-	return traits
+	return proxy.Traits{Lease: time.Hour, DelaysRetries: true, CountsHandBacks: true, SettleDelay: time.Millisecond}
 }
 
 func (s *source) Allow(limit proxy.Limits) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.limit = limit
-	s.allow()
-}
-
-// allow keeps what is set aside from using up the proxy's limit.
-func (s *source) allow() {
-	if s.limit.Messages == 0 {
-		s.Source.Allow(proxy.Limits{})
-	} else {
-		s.Source.Allow(s.limit.Plus(s.asideSize))
-	}
-}
-
-func (s *source) keep(l proxy.Lease) {
-	s.setAside, s.asideSize = append(s.setAside, l), s.asideSize.Plus(l.Limits)
+	s.changed.Send()
 }
 
 func (s *source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
-	deliveries, err := s.Source.Receive(ctx)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.active = time.Now()
-	deliveries = slices.DeleteFunc(deliveries, func(d proxy.Delivery) bool {
+	for ctx.Err() == nil {
+		deliveries, read := s.take()
 		switch {
-		case !deadletter.From(&d.Message, s.subscription):
-			s.counts.Skipped++
-		case s.failedKeys[d.Lease.Key]:
-			s.counts.Failed++
+		case len(deliveries) > 0:
+			return deliveries, nil
+		case read:
+			s.read(ctx)
 		default:
-			return false
+			select {
+			case <-s.changed:
+			case <-ctx.Done():
+			}
 		}
-		s.keep(d.Lease)
-		return true
-	})
-	for i := range deliveries {
-		deliveries[i].Message = deadletter.Revive(&deliveries[i].Message)
 	}
-	s.allow()
-	return deliveries, err
+	return nil, ctx.Err()
 }
 
-func (s *source) Settle(ctx context.Context, op proxy.Op, d time.Duration, leases []proxy.Lease) ([]proxy.Lease, error) {
-	if op == proxy.Extend {
-		return s.Source.Settle(ctx, op, d, leases)
-	}
+// read ends the pass once the reader has nothing although all is settled. Until
+// then, a broker may only be withholding the letters of a key.
+func (s *source) read(ctx context.Context) {
 	s.mu.Lock()
-	s.active = time.Now()
-	var settled []proxy.Lease
-	for _, l := range leases {
-		switch {
-		case op == proxy.Ack:
-			s.counts.Delivered += uint64(l.Messages)
-		case op == proxy.Retry || s.failedKeys[l.Key]:
-			s.counts.Failed += uint64(l.Messages)
-			s.failedKeys[l.Key] = l.Key != ""
-			s.keep(l)
-			continue
-		}
-		settled = append(settled, l)
-	}
-	s.allow()
+	settled := len(s.out) == 0
 	s.mu.Unlock()
-	if len(settled) == 0 {
+	letters, err := s.reader.Read(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unread, s.idle = letters, errors.Is(err, io.EOF)
+	if s.idle {
+		s.finished = settled
+	} else if err != nil && ctx.Err() == nil {
+		s.finished, s.err = true, err
+	}
+}
+
+// take leases what there is room for, and reports whether it is time to read more.
+func (s *source) take() (deliveries []proxy.Delivery, read bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; len(s.unread) > 0 && !s.outSize.Reaches(s.limit); s.unread = s.unread[1:] {
+		letter := &s.unread[0]
+		var key string
+		if s.job.Ordered {
+			key = letter.OrderingKey
+		}
+		switch anonymous := deadletter.Anonymous(&letter.Message); {
+		case anonymous && s.job.SharesTopic:
+			s.counts.Anonymous++
+		case !anonymous && !deadletter.From(&letter.Message, s.job.Options.Subscription):
+			s.counts.Skipped++
+		case s.stopped[key] != nil:
+			*s.stopped[key]++
+		default:
+			s.serial++
+			d := proxy.Delivery{Message: deadletter.Revive(&letter.Message), Memory: letter.Memory}
+			d.Lease = proxy.Lease{Key: strings.Clone(key), Index: s.serial, Limits: proxy.Limits{Messages: 1, Bytes: d.Size()}}
+			s.out[s.serial], s.outSize = letter.Lease, s.outSize.Plus(d.Lease.Limits)
+			deliveries = append(deliveries, d)
+		}
+	}
+	return deliveries, len(s.unread) == 0 && !s.finished && (!s.idle || len(s.out) == 0)
+}
+
+func (s *source) Settle(ctx context.Context, op proxy.Op, _ time.Duration, leases []proxy.Lease) ([]proxy.Lease, error) {
+	if op == proxy.Extend { // the reader sees to that
 		return nil, nil
 	}
-	return s.Source.Settle(ctx, op, 0, settled)
-}
-
-func (s *source) snapshot() report.Redrive {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.counts
-}
-
-func (s *source) idle() (d time.Duration, setAside int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return time.Since(s.active), s.asideSize.Messages
-}
-
-func (s *source) extendSetAside(ctx context.Context) {
-	lease := s.Traits().Lease
-	if time.Since(s.extended) < lease/3 {
-		return
+	var err error
+	if op == proxy.Ack {
+		err = s.reader.Remove(ctx, s.lettersOf(leases))
 	}
-	s.extended = time.Now()
 	s.mu.Lock()
-	leases := slices.Clone(s.setAside)
-	s.mu.Unlock()
-	_, _ = s.Source.Settle(ctx, proxy.Extend, lease, leases) // one that lapses is only tried again
+	defer s.mu.Unlock()
+	for _, l := range leases {
+		delete(s.out, l.Index)
+		s.outSize = s.outSize.Minus(l.Limits)
+		count := &s.postponed
+		switch {
+		case op == proxy.Ack:
+			count = &s.counts.Delivered
+		case op == proxy.Retry:
+			count = &s.counts.Failed
+		case s.stopped[l.Key] != nil:
+			count = s.stopped[l.Key]
+		}
+		*count++
+		if op != proxy.Ack && l.Key != "" {
+			s.stopped[l.Key] = count
+		}
+	}
+	if err != nil {
+		s.finished, s.err = true, errors.New("cannot remove letters that were delivered: "+err.Error())
+	}
+	s.changed.Send()
+	return nil, err
 }
 
-// handBack is called once the proxy has stopped.
-func (s *source) handBack(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
-	defer cancel()
-	_, err := s.Source.Settle(ctx, proxy.Release, 0, s.setAside)
-	return err
+func (s *source) lettersOf(leases []proxy.Lease) []proxy.Lease {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	letters := make([]proxy.Lease, len(leases))
+	for i, l := range leases {
+		letters[i] = s.out[l.Index]
+	}
+	return letters
+}
+
+// Forward is never called, since a redrive has no dead-letter topic.
+func (s *source) Forward(context.Context, string, []message.Message) error {
+	return errors.ErrUnsupported
+}
+
+// A state is how far a pass has come.
+type state struct {
+	report.Redrive
+	postponed      uint64
+	idle, finished bool
+	err            error
+}
+
+func (s *source) state() state {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return state{s.counts, s.postponed, s.idle, s.finished, s.err}
 }

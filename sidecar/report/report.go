@@ -117,6 +117,8 @@ type Redrive struct {
 	Delivered uint64 `json:"delivered"`
 	Failed    uint64 `json:"failed"`
 	Skipped   uint64 `json:"skipped"` // letters of other subscriptions
+	// Anonymous letters had no room to name their subscription, and several could be it.
+	Anonymous uint64 `json:"anonymous,omitempty"`
 	// LastFailure is the reason for the last of Failed.
 	LastFailure string `json:"lastFailure,omitempty"`
 	Done        bool   `json:"done"`

@@ -30,6 +30,7 @@ type batch struct {
 	ends    []int  // of each row in buffer
 	size    int    // of the rows in a request
 	dropped int
+	changed map[string]struct{} // the ordering keys that have a change here
 }
 
 func (b *batch) use(t *table) {
@@ -41,6 +42,7 @@ func (b *batch) use(t *table) {
 func (b *batch) release() {
 	if cap(b.buffer)-len(b.buffer) <= maxSpareBytes {
 		b.ctx, b.buffer, b.ends, b.size, b.dropped = nil, b.buffer[:0], b.ends[:0], 0, 0
+		clear(b.changed)
 		b.sink.batches.Put(b)
 	}
 }
@@ -56,11 +58,22 @@ func (b *batch) Add(m *message.Message) error {
 		}
 	}
 	buffer, info, err := b.encoder.Append(b.buffer, m, revision, encoding)
-	if err != nil {
-		if refusal, ok := errors.AsType[*row.Error](err); ok && !refusal.SchemaMismatch {
-			return &proxy.Refused{Reason: err.Error()}
+	if refusal, ok := errors.AsType[*row.Error](err); ok && !refusal.SchemaMismatch {
+		return &proxy.Refused{Reason: err.Error()}
+	}
+	if err != nil || info.Dropped > 0 { // the table may have gained a column
+		switch t, err := b.sink.table(b.ctx, time.Now().Add(-b.sink.maxMisfitAge)); {
+		case err != nil:
+			return err
+		case t != b.table && len(b.ends) > 0:
+			return proxy.ErrFull
+		case t != b.table:
+			b.use(t)
+			return b.Add(m)
 		}
-		return b.misfit(m, revision, encoding, err)
+	}
+	if err != nil {
+		return b.misfit(revision, encoding, err)
 	}
 
 	switch size := wire.FieldSize(len(buffer) - len(b.buffer)); {
@@ -68,6 +81,9 @@ func (b *batch) Add(m *message.Message) error {
 		return &proxy.Refused{Reason: fmt.Sprintf("the row takes %d bytes, and a request to BigQuery has room for %d", size, b.table.room)}
 	case len(b.ends) > 0 && (b.size+size > b.table.room || info.CDC != b.cdc):
 		return proxy.ErrFull
+	case info.CDC && !b.claimKey(m.OrderingKey) && !info.Sequenced:
+		// Within one append, only sequence numbers order the changes to a row.
+		return proxy.ErrKeyFull
 	default:
 		b.buffer, b.ends, b.cdc = buffer, append(b.ends, len(buffer)), info.CDC
 		b.size += size
@@ -76,22 +92,21 @@ func (b *batch) Add(m *message.Message) error {
 	}
 }
 
-// misfit decides what is at fault when m does not fit the columns: an old
-// copy of them, the table, or m.
-func (b *batch) misfit(m *message.Message, revision *schema.Revision, encoding pubsubpb.Encoding, cause error) error {
-	t, err := b.sink.table(b.ctx, time.Now().Add(-b.sink.maxRefusalAge))
-	switch {
-	case err != nil:
-		return err
-	case t != b.table && len(b.ends) > 0:
-		return proxy.ErrFull
-	case t != b.table:
-		b.use(t)
-		return b.Add(m)
+// claimKey notes a change under an ordering key, and reports whether it is the batch's first.
+func (b *batch) claimKey(key string) bool {
+	if key == "" || !b.sink.opts.Ordered {
+		return true
 	}
+	_, taken := b.changed[key]
+	b.changed[key] = struct{}{}
+	return !taken
+}
+
+// misfit decides whether the table or the message is at fault when they do not fit.
+func (b *batch) misfit(revision *schema.Revision, encoding pubsubpb.Encoding, cause error) error {
 	// The table is to blame only if the topic's newest schema fails it too.
-	if revision != nil && t.Check(revision, encoding) != nil {
-		if err := b.sink.checkNewest(b.ctx, t); err != nil {
+	if revision != nil && b.table.Check(revision, encoding) != nil {
+		if err := b.sink.checkNewest(b.ctx, b.table); err != nil {
 			return err
 		}
 	}

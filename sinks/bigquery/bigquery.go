@@ -9,13 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/sinks/row"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
@@ -26,6 +26,12 @@ type Options struct {
 	Config       *pubsubpb.BigQueryConfig
 	// Schemas gives the topic's schema. Nil means that it has none.
 	Schemas topicschema.Topic
+	// Ordered says that the subscription keeps each ordering key in order.
+	Ordered bool
+	// Base64Decimals is that of [row.Options].
+	Base64Decimals bool
+	// Endpoint, if set, is a host:port of Google's to use instead of the global one.
+	Endpoint string
 	// Dir, if set, is a folder whose files stand for tables.
 	Dir string
 	// EmulatorHost, if set, is a plaintext Storage Write API to use instead of Google's.
@@ -35,7 +41,7 @@ type Options struct {
 // A destination is where a table lives. Its methods may run concurrently.
 type destination interface {
 	// schema fetches the table's columns. Calls to it do not overlap.
-	schema(ctx context.Context) (*storagepb.TableSchema, error)
+	schema(ctx context.Context) (row.Schema, error)
 	// write stores all of a batch's rows or, if it returns *proxy.Refused, none.
 	// It is done with them when it returns, and reports whether it was told
 	// that the table has changed.
@@ -50,11 +56,11 @@ type Sink struct {
 	ctx         context.Context // ends with Close
 	cancel      context.CancelFunc
 
-	// How old the table's columns may be when a batch opens, and when a
-	// message is refused for not fitting them.
-	maxAge, maxRefusalAge time.Duration
-	latest                atomic.Pointer[lookup]
-	lookups               singleflight.Group
+	// How old the table's columns may be when a batch opens, and when a message
+	// is refused or loses a field for not fitting them.
+	maxAge, maxMisfitAge time.Duration
+	latest               atomic.Pointer[lookup]
+	lookups              singleflight.Group
 
 	batches sync.Pool
 	dropped atomic.Uint64
@@ -66,8 +72,8 @@ func New(opts Options) (*Sink, error) {
 	if err != nil {
 		return nil, fmt.Errorf("BigQuery table %q %w", opts.Config.GetTable(), err)
 	}
-	s := &Sink{opts: opts, maxRefusalAge: time.Second}
-	s.batches.New = func() any { return &batch{sink: s} }
+	s := &Sink{opts: opts, maxMisfitAge: time.Second}
+	s.batches.New = func() any { return &batch{sink: s, changed: map[string]struct{}{}} }
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	if opts.Dir != "" {
 		s.destination = newFolder(opts.Dir, name.String())

@@ -39,6 +39,9 @@ func (s *service) dial() (*connection, error) {
 		option.WithTelemetryDisabled(),
 		option.WithUserAgent("sidepost"),
 	}
+	if s.opts.Endpoint != "" {
+		options = append(options, option.WithEndpoint(s.opts.Endpoint))
+	}
 	if host := s.opts.EmulatorHost; host != "" {
 		conn, err := grpc.NewClient("passthrough:///"+host,
 			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(), grpc.WithWriteBufferSize(writeBufferBytes))

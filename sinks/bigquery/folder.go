@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"github.com/gofrs/flock"
 
 	"github.com/sidepost/sidepost/internal/disk"
@@ -40,16 +39,16 @@ func newFolder(dir, table string) *folder {
 
 func (d *folder) close() {}
 
-func (d *folder) schema(context.Context) (*storagepb.TableSchema, error) {
+func (d *folder) schema(context.Context) (row.Schema, error) {
 	text, err := textfile.Read(d.schemaPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, outage(proxy.StateNotFound, "the table does not exist; save its columns in %s, as `bq show --schema` prints them", d.schemaPath)
+		return row.Schema{}, outage(proxy.StateNotFound, "the table does not exist; save its columns in %s, as `bq show --schema` prints them", d.schemaPath)
 	} else if err != nil {
-		return nil, fileOutage("read the table's columns", err)
+		return row.Schema{}, fileOutage("read the table's columns", err)
 	}
 	columns, err := row.ParseSchemaJSON(text)
 	if err != nil {
-		return nil, outage(proxy.StateSchemaMismatch, "read %s: %w", d.schemaPath, err)
+		return row.Schema{}, outage(proxy.StateSchemaMismatch, "read %s: %w", d.schemaPath, err)
 	}
 	return columns, nil
 }

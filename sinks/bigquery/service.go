@@ -20,6 +20,7 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sinks/row"
 )
 
 const (
@@ -45,8 +46,9 @@ type service struct {
 	appendTimeout time.Duration
 	credentials   atomic.Pointer[gauth.Credentials]
 
-	mu   sync.Mutex
-	idle []*connection // the most recently used is last
+	mu     sync.Mutex
+	idle   []*connection // the most recently used is last
+	reader *connection   // for lookups, while none is running
 }
 
 func newService(ctx context.Context, opts Options, project, dataset, table string) *service {
@@ -57,24 +59,44 @@ func newService(ctx context.Context, opts Options, project, dataset, table strin
 }
 
 // schema also finds the credentials, since it precedes every write.
-func (s *service) schema(ctx context.Context) (*storagepb.TableSchema, error) {
+func (s *service) schema(ctx context.Context) (_ row.Schema, err error) {
 	if s.opts.EmulatorHost == "" && s.credentials.Load() == nil {
 		credentials, err := auth.GoogleCredentials(s.opts.Config.ServiceAccountEmail)
 		if err != nil {
-			return nil, outage(proxy.StatePermissionDenied, "find credentials for table %s: %w", s.opts.Config.Table, err)
+			return row.Schema{}, outage(proxy.StatePermissionDenied, "find credentials for table %s: %w", s.opts.Config.Table, err)
 		}
 		s.credentials.Store(credentials)
 	}
-	c, err := s.dial()
-	if err != nil {
-		return nil, s.outage(err)
+	c := s.swapReader(nil)
+	if c == nil {
+		if c, err = s.dial(); err != nil {
+			return row.Schema{}, s.outage(err)
+		}
 	}
-	defer c.close()
 	stream, err := c.describe(ctx, s.path, storagepb.WriteStreamView_FULL)
 	if err != nil {
-		return nil, s.outage(err)
+		c.close() // a new connection does not wait out gRPC's own backoff
+		return row.Schema{}, s.outage(err)
 	}
-	return stream.TableSchema, nil
+	c.used = time.Now()
+	s.swapReader(c)
+	if s.ctx.Err() != nil { // close may have missed it
+		s.close()
+	}
+	return row.Schema{TableSchema: stream.TableSchema}, nil
+}
+
+// swapReader returns the connection that was kept for lookups, unless it has been idle too long.
+func (s *service) swapReader(next *connection) *connection {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.reader
+	s.reader = next
+	if c != nil && time.Since(c.used) > maxIdle {
+		c.close()
+		return nil
+	}
+	return c
 }
 
 // write tries twice, because BigQuery closes idle connections and now and then
@@ -99,12 +121,19 @@ func (s *service) write(ctx context.Context, f format, rows [][]byte) (changed b
 			s.put(c)
 			return changed, nil
 		}
-		c.close()
-		switch code := status.Code(err); {
+		code := status.Code(err)
+		// This is how BigQuery reports a fault of the table, but also some of a row.
+		unexplained := code == codes.InvalidArgument && storageCode(err) == storagepb.StorageError_STORAGE_ERROR_CODE_UNSPECIFIED && !lacksColumn(err)
+		if unexplained && response != nil { // an error inside a response leaves the connection usable
+			s.put(c)
+		} else {
+			c.close()
+		}
+		switch {
 		case ctx.Err() != nil:
 			return changed, s.outage(context.Cause(ctx))
-		case code == codes.InvalidArgument && storageCode(err) == storagepb.StorageError_STORAGE_ERROR_CODE_UNSPECIFIED && !lacksColumn(err):
-			return changed, &proxy.Refused{Reason: "BigQuery refused the row: " + detail(status.Convert(err).Message()), Sign: proxy.Down}
+		case unexplained:
+			return changed, &proxy.Refused{Reason: "BigQuery refused the append: " + detail(status.Convert(err).Message()), Sign: proxy.Down}
 		case retried || code == codes.InvalidArgument || code == codes.ResourceExhausted:
 			return changed, s.outage(err)
 		}
@@ -135,7 +164,12 @@ func (s *service) put(c *connection) {
 	}
 }
 
-func (s *service) close() { s.closeIdle(func(*connection) bool { return true }) }
+func (s *service) close() {
+	s.closeIdle(func(*connection) bool { return true })
+	if c := s.swapReader(nil); c != nil {
+		c.close()
+	}
+}
 
 func (s *service) closeIdle(chosen func(*connection) bool) {
 	s.mu.Lock()
@@ -169,9 +203,9 @@ func (s *service) outage(err error) error {
 	case code == codes.NotFound || storageCode(err) == storagepb.StorageError_TABLE_NOT_FOUND:
 		return outage(proxy.StateNotFound, "table %s does not exist; create it, or correct its name: %s", name, said)
 	case code == codes.PermissionDenied || code == codes.Unauthenticated:
-		return outage(proxy.StatePermissionDenied, "%s may not write to table %s; check that the table exists, "+
+		return outage(proxy.StatePermissionDenied, "table %s does not exist, or %s may not write to it; create it, "+
 			"grant roles/bigquery.dataEditor on it and enable the BigQuery Storage API: %s",
-			cmp.Or(s.opts.Config.ServiceAccountEmail, "the default account"), name, said)
+			name, cmp.Or(s.opts.Config.ServiceAccountEmail, "the default account"), said)
 	case lacksColumn(err):
 		return outage(proxy.StateSchemaMismatch, "BigQuery does not accept a column of table %s, as happens for some minutes after one is added: %s", name, said)
 	}

@@ -143,8 +143,7 @@ func TestOutagesClearByThemselves(t *testing.T) {
 	must(t, send(t, sink, `{"n":2}`))
 
 	server.DeleteTable(tableName)
-	wantState(t, send(t, sink, `{"n":3}`), proxy.StateNotFound, tableName)
-	wantState(t, sink.Check(t.Context()), proxy.StateNotFound)
+	wantState(t, send(t, sink, `{"n":3}`), proxy.StatePermissionDenied, tableName+" does not exist, or")
 	server.SetTable(tableName, bigquerytest.Columns("n INT64")...)
 	must(t, send(t, sink, `{"n":3}`))
 
@@ -166,7 +165,7 @@ func TestCheckListsEveryMismatch(t *testing.T) {
 
 func TestAddedColumnIsPickedUpOnARefusal(t *testing.T) {
 	sink, server := start(t, "n INT64")
-	sink.maxRefusalAge = time.Hour
+	sink.maxMisfitAge = time.Hour
 	for range 3 {
 		if refused := wantRefused(t, send(t, sink, `{"n":1,"extra":2}`), "extra"); refused.State != proxy.StateSchemaMismatch {
 			t.Errorf("State = %q, want SCHEMA_MISMATCH", refused.State)
@@ -176,7 +175,7 @@ func TestAddedColumnIsPickedUpOnARefusal(t *testing.T) {
 		t.Errorf("the table was fetched %d times, want 1", got)
 	}
 	server.SetTable(tableName, bigquerytest.Columns("extra INT64, n INT64")...)
-	sink.maxRefusalAge = 0
+	sink.maxMisfitAge = 0
 	if err := send(t, sink, `{"n":0}`, `{"n":1,"extra":2}`); !errors.Is(err, proxy.ErrFull) {
 		t.Fatalf("a batch of two versions of the table gave %v, want ErrFull", err)
 	}
@@ -184,16 +183,17 @@ func TestAddedColumnIsPickedUpOnARefusal(t *testing.T) {
 	wantRows(t, server, `{"extra":2,"n":1}`)
 }
 
-func TestDroppedFieldIsKeptOnceItsColumnIsAnnounced(t *testing.T) {
+func TestDroppedFieldIsKeptSoonAfterItsColumnIsAdded(t *testing.T) {
 	server := newServer(t, "n INT64")
 	sink := newSink(t, Options{EmulatorHost: server.Address(), Config: &pubsubpb.BigQueryConfig{Table: tableName, UseTableSchema: true, DropUnknownFields: true}})
+	sink.maxMisfitAge = time.Hour
 	must(t, send(t, sink, `{"n":1,"a":1,"b":1}`))
 	server.SetTable(tableName, bigquerytest.Columns("n INT64, a INT64")...)
 	server.AnnounceSchemas()
 	must(t, send(t, sink, `{"n":2}`))
 	must(t, send(t, sink, `{"n":3,"a":3,"b":3}`))
 	server.SetTable(tableName, bigquerytest.Columns("n INT64, a INT64, b INT64")...)
-	sink.maxAge = 0 // as if the period had passed
+	sink.maxMisfitAge = 0 // as if a second had passed, with no announcement
 	must(t, send(t, sink, `{"n":4,"a":4,"b":4}`))
 	wantRows(t, server, `{"n":1} {"n":2} {"a":3,"n":3} {"a":4,"b":4,"n":4}`)
 	if got := sink.DroppedFields(); got != 3 {
@@ -204,6 +204,7 @@ func TestDroppedFieldIsKeptOnceItsColumnIsAnnounced(t *testing.T) {
 func TestChangesAndPlainRowsTravelApart(t *testing.T) {
 	const plain, change = `{"n":1}`, `{"_CHANGE_TYPE":"UPSERT","n":2}`
 	sink, server := start(t, "n INT64")
+	server.SetPrimaryKey(tableName, "n")
 	if err := send(t, sink, plain, change); !errors.Is(err, proxy.ErrFull) {
 		t.Fatalf("got %v, want ErrFull", err)
 	}
@@ -236,4 +237,21 @@ func TestStalledAppendHoldsUpNeitherOthersNorClose(t *testing.T) {
 	must(t, send(t, sink, `{"n":2}`))
 	must(t, sink.Close())
 	sinktest.WantOutage(t, <-result)
+}
+
+func TestChangesToOneKeyShareAnAppendOnlyWithSequenceNumbers(t *testing.T) {
+	server := newServer(t, "n INT64")
+	server.SetPrimaryKey(tableName, "n")
+	b, err := newSink(t, Options{EmulatorHost: server.Address(), Ordered: true}).Open(t.Context())
+	must(t, err)
+	add := func(key, more string) error {
+		return b.Add(&message.Message{OrderingKey: key, Data: []byte(`{"_CHANGE_TYPE":"UPSERT","n":1` + more + `}`)})
+	}
+	must(t, add("a", ""))
+	if err := add("a", ""); !errors.Is(err, proxy.ErrKeyFull) {
+		t.Errorf("got %v, want ErrKeyFull", err)
+	}
+	must(t, add("b", `,"_CHANGE_SEQUENCE_NUMBER":"1"`))
+	must(t, add("b", `,"_CHANGE_SEQUENCE_NUMBER":"2"`))
+	must(t, b.Commit())
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/proxy"
@@ -23,7 +22,7 @@ const (
 // does its address, which is how batches and connections tell versions apart.
 type table struct {
 	*row.Table
-	schema *storagepb.TableSchema
+	schema row.Schema
 	room   int // for the rows of one request
 }
 
@@ -71,11 +70,11 @@ func (s *Sink) lookUp() error {
 	return err
 }
 
-func (s *Sink) compile(columns *storagepb.TableSchema) (*table, error) {
-	if l := s.latest.Load(); l != nil && proto.Equal(l.table.schema, columns) {
+func (s *Sink) compile(columns row.Schema) (*table, error) {
+	if l := s.latest.Load(); l != nil && l.table.schema.Equal(columns) {
 		return l.table, nil
 	}
-	compiled, err := row.NewTable(columns, row.Options{Subscription: s.opts.Subscription, Config: s.opts.Config})
+	compiled, err := row.NewTable(columns, row.Options{Subscription: s.opts.Subscription, Config: s.opts.Config, Base64Decimals: s.opts.Base64Decimals})
 	if err != nil {
 		return nil, s.mismatch(err)
 	}

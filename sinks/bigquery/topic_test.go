@@ -49,7 +49,7 @@ func TestTableIsBlamedOnlyIfTheNewestRevisionFailsIt(t *testing.T) {
 	wantState(t, sink.Check(t.Context()), proxy.StateSchemaMismatch, tableName)
 	wantState(t, sendAs("new", `{"s":{"string":"y"}}`), proxy.StateSchemaMismatch)
 	server.SetTable(tableName, bigquerytest.Columns("s STRING")...)
-	sink.maxRefusalAge = 0
+	sink.maxMisfitAge = 0
 	must(t, sendAs("new", `{"s":{"string":"y"}}`))
 	wantRows(t, server, `{"s":"x"} {"s":"y"}`)
 }

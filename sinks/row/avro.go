@@ -181,9 +181,9 @@ func (e *Encoder) avroInteger(c *column, t *avro.Type, n int64) error {
 	}
 	switch {
 	case c.kind == typeTimestamp && minMicros/unit <= n && n <= maxMicros/unit:
-		v = intOf(n * unit)
+		v = timeOf(n * unit)
 	case c.kind == typeTime && 0 <= n && n < microsPerDay/unit:
-		v = intOf(packTime(n * unit))
+		v = timeOf(packTime(n * unit))
 	default:
 		return c.refuseValue(&v, errRange)
 	}

@@ -1,6 +1,7 @@
 package row
 
 import (
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -74,7 +75,9 @@ type column struct {
 	tag        uint64
 
 	repeated, required, hasDefault bool
-	maxLength, precision, scale    int // zero without a limit
+	maxLength, precision, scale    int  // zero without a limit
+	picoseconds                    bool // a TIMESTAMP with twelve fraction digits
+	rounding                       rounding
 
 	fields *record // of a RECORD or RANGE
 }
@@ -106,7 +109,8 @@ func appendFolded(dst []byte, name string) []byte {
 // A compiler turns a table schema into records.
 type compiler struct {
 	Mismatch
-	columns int
+	columns  int
+	halfEven []string
 }
 
 func (b *compiler) record(prefix string, fields []*storagepb.TableFieldSchema, depth int) *record {
@@ -130,6 +134,11 @@ func (b *compiler) add(r *record, f *storagepb.TableFieldSchema, depth int) *col
 		maxLength:  int(f.GetMaxLength()),
 		precision:  int(f.GetPrecision()),
 		scale:      int(f.GetScale()),
+
+		picoseconds: f.GetType() == typeTimestamp && f.GetTimestampPrecision().GetValue() == 12,
+	}
+	if slices.Contains(b.halfEven, c.path) {
+		c.rounding = halfEven
 	}
 	b.columns++
 	if r.find(c.name) != nil {
@@ -141,8 +150,8 @@ func (b *compiler) add(r *record, f *storagepb.TableFieldSchema, depth int) *col
 		r.required++
 	}
 
-	layout, known := layouts[c.kind]
-	c.tag = protowire.EncodeTag(c.number, layout.wire)
+	_, known := layouts[c.kind]
+	c.tag = protowire.EncodeTag(c.number, c.layout().wire)
 	switch {
 	case c.name == "":
 		b.addf("column %d under %q has no name", c.number, r.prefix)

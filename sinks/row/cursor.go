@@ -5,6 +5,8 @@ package row
 type cursor struct {
 	rest []byte
 	bad  bool
+	// picos is the part of the last clock that lay beyond its microseconds.
+	picos int64
 }
 
 func (c *cursor) done() bool { return !c.bad && len(c.rest) == 0 }
@@ -55,7 +57,7 @@ func (c *cursor) number(least, most int) int64 {
 	return n
 }
 
-// clock reads H:M:S[.F] as microseconds. Digits beyond them must be zeros.
+// clock reads H:M:S[.F] as microseconds, and cuts off any further digits.
 func (c *cursor) clock(hourDigits int, maxHour, maxSecond int64) int64 {
 	hour := c.number(1, hourDigits)
 	c.expect(':')
@@ -64,15 +66,19 @@ func (c *cursor) clock(hourDigits int, maxHour, maxSecond int64) int64 {
 	second := c.number(1, 2)
 	micros := ((hour*60+minute)*60 + second) * microsPerSecond
 	if c.accept('.') {
-		before := len(c.rest)
-		fraction := c.number(1, 6)
-		micros += fraction * int64(powersOfTen[6-(before-len(c.rest))])
-		for _, digit := range c.digits() {
-			c.bad = c.bad || digit != '0'
-		}
+		micros += c.millionths(1)
+		c.picos = c.millionths(0)
+		c.digits()
 	}
 	c.bad = c.bad || hour > maxHour || minute > 59 || second > maxSecond
 	return micros
+}
+
+// millionths reads from least to six digits of a fraction.
+func (c *cursor) millionths(least int) int64 {
+	before := len(c.rest)
+	n := c.number(least, 6)
+	return n * int64(powersOfTen[6-(before-len(c.rest))])
 }
 
 func isDigit(c byte) bool { return c-'0' <= 9 }

@@ -10,8 +10,6 @@ import (
 	"math/bits"
 	"slices"
 	"strconv"
-	"unicode"
-	"unicode/utf8"
 )
 
 const (
@@ -21,7 +19,11 @@ const (
 	maxDecimalBytes = 32
 )
 
-var errNotDecimal = errors.New("it is not a decimal number")
+var (
+	errNotDecimal    = errors.New("it is not a decimal number")
+	errBase64Decimal = fmt.Errorf("%w. As base64 it could be Debezium's encoding or BigQuery's byte form, which differ: "+
+		"give Debezium decimal.handling.mode=string, or for the byte form set SIDEPOST_BASE64_DECIMALS=true", errNotDecimal)
+)
 
 // decimalDigits returns a type's digits before and after the point. Only part
 // of BIGNUMERIC's 39th digit is in range.
@@ -92,14 +94,36 @@ func (d decimal) int64() (int64, error) {
 	return 0, errRange
 }
 
-// round keeps scale digits after the point, rounding half away from zero.
-func (d *decimal) round(scale int) {
+// A rounding says what becomes of digits beyond a scale.
+type rounding uint8
+
+const (
+	halfAwayFromZero rounding = iota
+	halfEven
+	// keepingTrace cuts, but never leaves a last digit of 0 or 5. Rounding the
+	// result to fewer digits then gives what rounding the original would, in any mode.
+	keepingTrace
+)
+
+// round keeps scale digits after the point.
+func (d *decimal) round(scale int, mode rounding) {
 	if -d.exponent <= scale {
 		return
 	}
 	keep := len(d.digits) + d.exponent + scale
+	last := byte('0')
+	if keep > 0 {
+		last = d.digits[keep-1]
+	}
 	up := keep >= 0 && d.digits[keep] >= '5'
-	d.digits, d.exponent = d.digits[:max(keep, 0)], -scale
+	switch {
+	case mode == keepingTrace:
+		up = last == '0' || last == '5'
+	case mode == halfEven && up && string(d.digits[keep:]) == "5":
+		up = last%2 == 1
+	}
+	keep = max(keep, 0)
+	d.digits, d.exponent = d.digits[:keep], -scale
 	if !up {
 		return
 	}
@@ -114,6 +138,16 @@ func (d *decimal) round(scale int) {
 	}
 }
 
+// overflows reports whether d, once rounded to scale, has more than whole digits before the point.
+func (d decimal) overflows(whole, scale int) bool {
+	if have := len(d.digits) + d.exponent; have != whole {
+		return len(d.digits) > 0 && have > whole
+	}
+	kept := whole + scale // nines, followed by a half or more, round up in every mode
+	return len(d.digits) > kept && d.digits[kept] >= '5' && len(bytes.TrimLeft(d.digits[:kept], "9")) == 0
+}
+
+// writeDecimal leaves rounding to a column's own scale to BigQuery, which alone knows the mode.
 func (e *Encoder) writeDecimal(c *column, v *value) error {
 	whole, typeScale := decimalDigits(c.kind)
 	d, err := e.decimalOf(v, typeScale)
@@ -124,9 +158,13 @@ func (e *Encoder) writeDecimal(c *column, v *value) error {
 	if c.precision > 0 {
 		whole, scale = c.precision-c.scale, c.scale
 	}
-	d.round(scale)
-	if len(d.digits)+d.exponent > whole {
+	if d.overflows(whole, scale) {
 		return fmt.Errorf("it is out of range: the column allows %d digits before the point", whole)
+	}
+	if scale < typeScale {
+		d.round(typeScale, keepingTrace)
+	} else {
+		d.round(typeScale, c.rounding)
 	}
 
 	var n uint256 // 77 digits at most, which fit
@@ -168,12 +206,15 @@ func (e *Encoder) decimalOf(v *value, scale int) (decimal, error) {
 		if ok {
 			return d, nil
 		}
-		if v.kind == textValue {
-			form, ok = e.byteFormIn(v.bytes)
-		}
-		if !ok {
+		var err error
+		e.scratch, err = base64Forms[0].AppendDecode(e.scratch[:0], v.bytes)
+		switch {
+		case err != nil || v.kind != textValue || len(e.scratch) == 0:
 			return decimal{}, errNotDecimal
+		case !e.table.base64Decimals:
+			return decimal{}, errBase64Decimal
 		}
+		form = e.scratch
 	}
 	if len(form) > maxDecimalBytes {
 		return decimal{}, fmt.Errorf("%w, nor a byte form of at most %d bytes", errNotDecimal, maxDecimalBytes)
@@ -184,49 +225,6 @@ func (e *Encoder) decimalOf(v *value, scale int) (decimal, error) {
 	e.scratch = appendScaled(e.scratch[:0], bigEndian, scale)
 	d, _ := e.parseDecimal(e.scratch)
 	return d, nil
-}
-
-// byteFormIn returns the byte form held by a string that is not a decimal, but
-// only if no person would have typed it: "N/A" must not turn into a number.
-func (e *Encoder) byteFormIn(text []byte) ([]byte, bool) {
-	if bytes.ContainsFunc(text, unicode.IsControl) {
-		// A line end or tab beside printable text is a slip, as in "12.5\n".
-		if trimmed := bytes.Trim(text, " \t\r\n"); !bytes.ContainsFunc(trimmed, unicode.IsControl) {
-			return nil, false
-		}
-		e.scratch = e.scratch[:0]
-		for len(text) > 0 {
-			r, size := utf8.DecodeRune(text)
-			if r > unicode.MaxLatin1 {
-				return nil, false
-			}
-			e.scratch, text = append(e.scratch, byte(r)), text[size:]
-		}
-		return e.scratch, true
-	}
-	if !bytes.HasSuffix(text, []byte("=")) && (len(text) < 8 || len(text)%4 != 0 || isPlainWord(text)) {
-		return nil, false
-	}
-	var err error
-	e.scratch, err = base64Forms[0].AppendDecode(e.scratch[:0], text)
-	return e.scratch, err == nil
-}
-
-// isPlainWord reports whether text is at most one word in lower, upper or title
-// case, with only digits and signs around it: an amount, a code, a date or the like.
-func isPlainWord(text []byte) bool {
-	word := bytes.Trim(text, "0123456789+/")
-	var lower, upper int
-	for _, c := range word {
-		switch {
-		case 'a' <= c && c <= 'z':
-			lower++
-		case 'A' <= c && c <= 'Z':
-			upper++
-		}
-	}
-	title := upper == 1 && word[0] <= 'Z'
-	return lower+upper == len(word) && (lower == 0 || upper == 0 || title)
 }
 
 // appendScaled spells n × 10^-scale, where n is big-endian two's complement.

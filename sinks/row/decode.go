@@ -95,17 +95,39 @@ func (c *column) appendJSON(dst []byte, f wire.Field) ([]byte, error) {
 	case typeBytes:
 		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), f.Bytes), '"'), nil
 	case typeDate, typeTime, typeDatetime, typeTimestamp:
+		if c.picoseconds {
+			break
+		}
 		return append(appendTemporal(append(dst, '"'), c.kind, n), '"'), nil
 	case typeNumeric, typeBigNumeric:
 		if len(f.Bytes) > maxDecimalBytes {
 			return nil, errors.New("a decimal is too long")
 		}
-		_, scale := decimalDigits(c.kind)
-		bigEndian := slices.Clone(f.Bytes)
-		slices.Reverse(bigEndian)
-		unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(scale)), nil)
-		text := new(big.Rat).SetFrac(signedInteger(bigEndian), unit).FloatString(scale)
+		units, scale := c.stored(f.Bytes)
+		text := new(big.Rat).SetFrac(units, bigPowerOfTen(scale)).FloatString(max(scale, 1))
 		return appendQuoted(dst, strings.TrimSuffix(strings.TrimRight(text, "0"), ".")), nil
 	}
 	return jsontext.AppendQuote(dst, f.Bytes)
+}
+
+// stored returns a byte form as BigQuery would keep it: units × 10^-scale, at the column's scale.
+func (c *column) stored(form []byte) (units *big.Int, scale int) {
+	bigEndian := slices.Clone(form)
+	slices.Reverse(bigEndian)
+	_, scale = decimalDigits(c.kind)
+	if c.precision == 0 {
+		return signedInteger(bigEndian), scale
+	}
+	var e Encoder
+	d, _ := e.parseDecimal(appendScaled(nil, bigEndian, scale))
+	d.round(c.scale, c.rounding)
+	units, _ = new(big.Int).SetString("0"+string(d.digits), 10)
+	if d.negative {
+		units.Neg(units)
+	}
+	return units.Mul(units, bigPowerOfTen(d.exponent+c.scale)), c.scale
+}
+
+func bigPowerOfTen(n int) *big.Int {
+	return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(n)), nil)
 }

@@ -35,6 +35,13 @@ var layouts = map[columnType]layout{
 	typeRange:      {descriptorpb.FieldDescriptorProto_TYPE_MESSAGE, protowire.BytesType},
 }
 
+func (c *column) layout() layout {
+	if c.picoseconds { // no integer holds one
+		return layouts[typeString]
+	}
+	return layouts[c.kind]
+}
+
 // Descriptor describes the rows as a self-contained proto2 message. With cdc it
 // has the two pseudocolumns; rows whose Info.CDC is set need that one, and a
 // connection of their own.
@@ -63,7 +70,7 @@ func describe(name string, r *record, columns []*column) *descriptorpb.Descripto
 		f := &descriptorpb.FieldDescriptorProto{
 			Name:   new(c.name),
 			Number: new(int32(c.number)),
-			Type:   layouts[c.kind].field.Enum(),
+			Type:   c.layout().field.Enum(),
 			Label:  descriptorpb.FieldDescriptorProto_LABEL_OPTIONAL.Enum(),
 		}
 		switch {

@@ -13,6 +13,8 @@ import (
 type Info struct {
 	// CDC says that the row has a change type, and so follows Descriptor(true).
 	CDC bool
+	// Sequenced says that the change has a sequence number.
+	Sequenced bool
 	// Dropped counts the fields that drop_unknown_fields discarded.
 	Dropped int
 }
@@ -23,9 +25,8 @@ type Encoder struct {
 	table *Table
 
 	// The row being written.
-	out       []byte
-	info      Info
-	sequenced bool
+	out  []byte
+	info Info
 
 	// seen holds, by column id, the last JSON object to name the column.
 	// Numbering the objects saves clearing it for each of them.
@@ -51,7 +52,7 @@ func (t *Table) NewEncoder() *Encoder {
 // payload is written, and a nil rev means that the topic has no schema; the
 // other modes ignore them. An error is an *Error, and comes with dst as it was.
 func (e *Encoder) Append(dst []byte, m *message.Message, rev *schema.Revision, enc pubsubpb.Encoding) ([]byte, Info, error) {
-	e.out, e.info, e.sequenced = dst, Info{}, false
+	e.out, e.info = dst, Info{}
 	err := e.writeRow(m, rev, enc)
 	out := e.out
 	// An idle Encoder must not keep a batch in memory.
@@ -81,7 +82,7 @@ func (e *Encoder) writeRow(m *message.Message, rev *schema.Revision, enc pubsubp
 	switch {
 	case err != nil:
 		return err
-	case e.sequenced && !e.info.CDC:
+	case e.info.Sequenced && !e.info.CDC:
 		return t.changeType.refuse("a message with _CHANGE_SEQUENCE_NUMBER must set it to UPSERT or DELETE")
 	case t.metadata != nil:
 		return e.writeMetadata(t.metadata, m)

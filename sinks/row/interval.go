@@ -26,13 +26,13 @@ func (e *Encoder) writeInterval(col *column, v *value) error {
 	micros := c.clock(9, 999_999_999, 59)
 	switch {
 	case !c.done() || months > 11:
-		return errors.New("want Y-M D H:M:S with at most 6 fraction digits; each of the three parts may have a sign")
+		return errors.New("want Y-M D H:M:S; each of the three parts may have a sign")
 	case years*12+months > maxIntervalMonths || days > maxIntervalDays || micros > maxIntervalHours*3600*microsPerSecond:
 		return errRange
 	}
 	text := v.bytes
 	if point := bytes.IndexByte(text, '.'); point >= 0 {
-		text = text[:min(len(text), point+1+6)] // the rest is zeros
+		text = text[:min(len(text), point+1+6)]
 	}
 	e.out = col.appendBytes(e.out, text)
 	return nil

@@ -42,7 +42,7 @@ func (e *Encoder) writeMetadata(md *metadata, m *message.Message) error {
 	}{
 		{md.name, value{kind: textValue, bytes: md.subscription}},
 		{md.id, value{kind: textValue, bytes: e.text[:len(m.ID)]}},
-		{md.publishTime, intOf(m.PublishTime.UnixMicro())},
+		{md.publishTime, timeOf(m.PublishTime.UnixMicro())},
 		{md.attributes, value{kind: textValue, bytes: e.text[len(m.ID):]}},
 	} {
 		if err := e.write(field.column, &field.value); err != nil {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 // typeAliases are the names that differ from the Storage API's.
@@ -25,29 +26,51 @@ var typeAliases = map[string]columnType{
 type schemaField struct {
 	Name, Type, Mode, Description string
 	DefaultValueExpression        string
+	RoundingMode                  string
 	MaxLength, Precision, Scale   json.Number
+	TimestampPrecision            json.Number
 	RangeElementType              struct{ Type string }
 	Fields                        []schemaField
 }
 
-// ParseSchemaJSON reads the array of columns that `bq show --schema` prints.
-func ParseSchemaJSON(data []byte) (*storagepb.TableSchema, error) {
-	var fields []schemaField
-	if err := json.Unmarshal(bytes.TrimPrefix(data, byteOrderMark), &fields); err != nil {
-		return nil, fmt.Errorf("want a JSON array of columns, as `bq show --schema` prints: %w", err)
+// ParseSchemaJSON reads what bq prints of a table: its array of columns, its
+// schema with that array under "fields", or the whole table with its "schema".
+func ParseSchemaJSON(data []byte) (Schema, error) {
+	data = bytes.TrimSpace(data)
+	var table struct {
+		Fields []schemaField
+		Schema struct{ Fields []schemaField }
 	}
-	if len(fields) == 0 {
-		return nil, errors.New("the table schema has no columns")
+	var err error
+	if bytes.HasPrefix(data, []byte("{")) {
+		err = json.Unmarshal(data, &table)
+	} else {
+		err = json.Unmarshal(data, &table.Fields)
 	}
-	var m Mismatch
-	ts := &storagepb.TableSchema{Fields: convertFields("", fields, &m)}
-	if m.err() != nil {
-		return nil, errors.New(strings.Join(m.Problems, "; "))
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		err = fmt.Errorf("the %s that ends at byte %d does not belong there", wrong.Value, wrong.Offset)
 	}
-	return ts, nil
+	if err != nil {
+		return Schema{}, fmt.Errorf("want the columns in JSON, as `bq show --schema` prints them: %w", err)
+	}
+	var r schemaReader
+	columns := r.convert("", append(table.Fields, table.Schema.Fields...))
+	if len(columns) == 0 {
+		r.addf("the table schema has no columns")
+	}
+	if r.err() != nil {
+		return Schema{}, errors.New(strings.Join(r.Problems, "; "))
+	}
+	return Schema{&storagepb.TableSchema{Fields: columns}, r.halfEven}, nil
 }
 
-func convertFields(prefix string, fields []schemaField, m *Mismatch) []*storagepb.TableFieldSchema {
+// A schemaReader gathers what a file says beside the columns, and its faults.
+type schemaReader struct {
+	Mismatch
+	halfEven []string
+}
+
+func (r *schemaReader) convert(prefix string, fields []schemaField) []*storagepb.TableFieldSchema {
 	var converted []*storagepb.TableFieldSchema
 	for i, f := range fields {
 		path := prefix + f.Name
@@ -55,14 +78,14 @@ func convertFields(prefix string, fields []schemaField, m *Mismatch) []*storagep
 			upper := strings.ToUpper(name)
 			t := cmp.Or(typeAliases[upper], columnType(storagepb.TableFieldSchema_Type_value[upper]))
 			if t == storagepb.TableFieldSchema_TYPE_UNSPECIFIED {
-				m.addf("column %q has the unknown %s %q", path, what, name)
+				r.addf("column %q has the unknown %s %q", path, what, name)
 			}
 			return t
 		}
 		count := func(what string, text json.Number) int64 {
 			n, err := cmp.Or(text, "0").Int64()
 			if err != nil || n < 0 {
-				m.addf("column %q has %s %s, which must be a whole number from 0", path, what, text)
+				r.addf("column %q has %s %s, which must be a whole number from 0", path, what, text)
 			}
 			return n
 		}
@@ -75,16 +98,29 @@ func convertFields(prefix string, fields []schemaField, m *Mismatch) []*storagep
 			MaxLength:              count("maxLength", f.MaxLength),
 			Precision:              count("precision", f.Precision),
 			Scale:                  count("scale", f.Scale),
-			Fields:                 convertFields(path+".", f.Fields, m),
+			Fields:                 r.convert(path+".", f.Fields),
 		}
 		if f.Name == "" {
-			m.addf("column %s%d has no name", prefix, i+1)
+			r.addf("column %s%d has no name", prefix, i+1)
 		}
 		if c.Mode == storagepb.TableFieldSchema_MODE_UNSPECIFIED {
-			m.addf("column %q has mode %q, which must be NULLABLE, REQUIRED or REPEATED", path, f.Mode)
+			r.addf("column %q has mode %q, which must be NULLABLE, REQUIRED or REPEATED", path, f.Mode)
 		}
 		if (c.Type == typeRecord) != (len(c.Fields) > 0) {
-			m.addf("column %q must have fields if, and only if, it is a RECORD", path)
+			r.addf("column %q must have fields if, and only if, it is a RECORD", path)
+		}
+		switch digits := count("timestampPrecision", f.TimestampPrecision); {
+		case digits == 12 && c.Type == typeTimestamp:
+			c.TimestampPrecision = wrapperspb.Int64(digits)
+		case digits != 0 && digits != 6:
+			r.addf("column %q has timestampPrecision %d, which must be 6, or 12 for a TIMESTAMP", path, digits)
+		}
+		switch strings.ToUpper(f.RoundingMode) {
+		case "", "ROUNDING_MODE_UNSPECIFIED", "ROUND_HALF_AWAY_FROM_ZERO":
+		case "ROUND_HALF_EVEN":
+			r.halfEven = append(r.halfEven, path)
+		default:
+			r.addf("column %q has roundingMode %q, which must be ROUND_HALF_AWAY_FROM_ZERO or ROUND_HALF_EVEN", path, f.RoundingMode)
 		}
 		if c.Type == typeRange {
 			c.RangeElementType = &storagepb.TableFieldSchema_FieldElementType{Type: typeOf("rangeElementType", f.RangeElementType.Type)}

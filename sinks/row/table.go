@@ -8,6 +8,7 @@ import (
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/proto"
 )
 
 // Options are the parts of a subscription that shape its rows.
@@ -15,6 +16,21 @@ type Options struct {
 	// Subscription is the full resource name, for the subscription_name column.
 	Subscription string
 	Config       *pubsubpb.BigQueryConfig
+	// Base64Decimals reads base64 in a decimal column as BigQuery's byte form.
+	Base64Decimals bool
+}
+
+// A Schema is a table's columns.
+type Schema struct {
+	*storagepb.TableSchema
+	// HalfEven has the paths of the columns that are known to have ROUND_HALF_EVEN.
+	// A schema file tells that, and the Storage Write API does not.
+	HalfEven []string
+}
+
+// Equal reports whether two schemas are the same.
+func (s Schema) Equal(other Schema) bool {
+	return proto.Equal(s.TableSchema, other.TableSchema) && slices.Equal(s.HalfEven, other.HalfEven)
 }
 
 type mode uint8
@@ -28,11 +44,12 @@ const (
 // A Table is a table schema compiled for one subscription. It never changes,
 // and is safe for concurrent use.
 type Table struct {
-	root        *record
-	columns     int // at every depth
-	mode        mode
-	dropUnknown bool
-	metadata    *metadata // nil unless it is written
+	root           *record
+	columns        int // at every depth
+	mode           mode
+	dropUnknown    bool
+	base64Decimals bool
+	metadata       *metadata // nil unless it is written
 
 	// data is nil if the table cannot take whole payloads, and noData says why.
 	data   *column
@@ -41,10 +58,10 @@ type Table struct {
 	changeType *column // nil in modeData
 }
 
-// NewTable compiles ts. Its error is a *Mismatch.
-func NewTable(ts *storagepb.TableSchema, o Options) (*Table, error) {
-	var b compiler
-	t := &Table{root: b.record("", ts.GetFields(), 0), dropUnknown: o.Config.GetDropUnknownFields()}
+// NewTable compiles s. Its error is a *Mismatch.
+func NewTable(s Schema, o Options) (*Table, error) {
+	b := compiler{halfEven: s.HalfEven}
+	t := &Table{root: b.record("", s.GetFields(), 0), dropUnknown: o.Config.GetDropUnknownFields(), base64Decimals: o.Base64Decimals}
 	switch {
 	case o.Config.GetUseTableSchema():
 		t.mode = modeTableSchema

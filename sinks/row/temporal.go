@@ -22,21 +22,63 @@ const (
 // wantedForms tells the sender of a refused value what each type takes.
 var wantedForms = map[columnType]error{
 	typeDate:      errors.New("want a date of the years 1 to 9999, as YYYY-MM-DD or days since 1970"),
-	typeTime:      errors.New("want HH:MM:SS with at most 6 fraction digits, or BigQuery's packed integer"),
-	typeDatetime:  errors.New("want YYYY-MM-DD HH:MM:SS with at most 6 fraction digits and no time zone, or BigQuery's packed integer"),
-	typeTimestamp: errors.New("want a time of the years 1 to 9999, as YYYY-MM-DD HH:MM:SS with at most 6 fraction digits and an optional zone, or microseconds since 1970"),
+	typeTime:      errors.New("want HH:MM:SS, or BigQuery's packed integer"),
+	typeDatetime:  errors.New("want YYYY-MM-DD HH:MM:SS with no time zone, or BigQuery's packed integer"),
+	typeTimestamp: errors.New("want a time of the years 1 to 9999, as YYYY-MM-DD HH:MM:SS with an optional zone, or microseconds since 1970"),
 }
 
-// temporal returns the integer form of a DATE, TIME, DATETIME or TIMESTAMP.
-func (e *Encoder) temporal(t columnType, v *value) (int64, error) {
+// writeTemporal writes a DATE, TIME, DATETIME or TIMESTAMP.
+func (e *Encoder) writeTemporal(c *column, v *value) error {
+	var n, picos int64
+	var err error
 	if v.kind == textValue {
-		return e.parseTemporal(t, v.bytes)
+		n, picos, err = e.parseTemporal(c.kind, v.bytes)
+	} else {
+		n, err = e.integerForm(c.kind, v)
 	}
+	if c.picoseconds {
+		e.scratch = time.UnixMicro(n).UTC().AppendFormat(e.scratch[:0], "2006-01-02T15:04:05.000000")
+		e.scratch = fmt.Appendf(e.scratch, "%06dZ", picos)
+		e.out = c.appendBytes(e.out, e.scratch)
+	} else {
+		e.out = c.appendVarint(e.out, n)
+	}
+	return err
+}
+
+// integerForm checks a number that stands for a time.
+func (e *Encoder) integerForm(t columnType, v *value) (int64, error) {
 	n, err := e.integer(v)
-	if err != nil || !validTemporal(t, n) {
+	if err != nil {
+		return 0, wantedForms[t]
+	}
+	if !v.unitKnown {
+		if err := checkUnit(t, n); err != nil {
+			return 0, err
+		}
+	}
+	if !validTemporal(t, n) {
 		return 0, wantedForms[t]
 	}
 	return n, nil
+}
+
+// checkUnit refuses a number that is far more likely a count since 1970 in
+// another unit than the integer form of its column.
+func checkUnit(t columnType, n int64) error {
+	const year2001, year2101 = 978_307_200, 4_133_980_800
+	for i, unit := range [...]string{"seconds", "milliseconds", "microseconds", "nanoseconds"} {
+		perSecond := int64(powersOfTen[3*i])
+		if seconds := n / perSecond; seconds < year2001 || seconds >= year2101 || t == typeTime || t == typeTimestamp && perSecond == microsPerSecond {
+			continue
+		}
+		meant := time.Unix(n/perSecond, 0).UTC().Format(time.RFC3339)
+		return fmt.Errorf("it looks like %s since 1970, which would be %s; %w", unit, meant, wantedForms[t])
+	}
+	if t == typeDatetime && n>>46 < 100 {
+		return fmt.Errorf("as a packed integer it falls before the year 100; %w", wantedForms[t])
+	}
+	return nil
 }
 
 func validTemporal(t columnType, n int64) bool {
@@ -71,7 +113,8 @@ func unpack(n int64) time.Time {
 	return time.Date(int(n>>46), time.Month(n>>42&15), int(n>>37&31), int(n>>32&31), int(n>>26&63), int(n>>20&63), int(n&(1<<20-1))*1000, time.UTC)
 }
 
-func (e *Encoder) parseTemporal(t columnType, text []byte) (int64, error) {
+// parseTemporal returns the integer form of a text, and the picoseconds that this leaves out.
+func (e *Encoder) parseTemporal(t columnType, text []byte) (n, picos int64, err error) {
 	c := cursor{rest: text}
 	var micros int64
 	if t != typeTime {
@@ -84,21 +127,21 @@ func (e *Encoder) parseTemporal(t columnType, text []byte) (int64, error) {
 	if t == typeTimestamp && !c.bad && len(c.rest) > 0 {
 		offset, err := e.zoneOffset(&c, micros/microsPerSecond)
 		if err != nil {
-			return 0, err
+			return 0, 0, err
 		}
 		micros -= offset * microsPerSecond
 	}
 	switch {
 	case !c.done() || micros < minMicros || micros > maxMicros:
-		return 0, wantedForms[t]
+		return 0, 0, wantedForms[t]
 	case t == typeDate:
-		return micros / microsPerDay, nil
+		return micros / microsPerDay, 0, nil
 	case t == typeTime:
-		return packTime(micros % microsPerDay), nil
+		return packTime(micros % microsPerDay), c.picos, nil
 	case t == typeDatetime:
-		return packDatetime(micros), nil
+		return packDatetime(micros), c.picos, nil
 	}
-	return micros, nil
+	return micros, c.picos, nil
 }
 
 // date reads YYYY-[M]M-[D]D as microseconds since 1970.

@@ -25,6 +25,7 @@ const (
 type value struct {
 	kind      valueKind
 	validUTF8 bool // known already
+	unitKnown bool // it is a time in its column's integer form, and no other count
 	bits      uint64
 	bytes     []byte
 }
@@ -38,6 +39,7 @@ func boolOf(b bool) value {
 	return value{kind: boolValue, bytes: falseText}
 }
 
+func timeOf(n int64) value      { return value{kind: intValue, bits: uint64(n), unitKnown: true} }
 func intOf(n int64) value       { return value{kind: intValue, bits: uint64(n)} }
 func float64Of(f float64) value { return value{kind: float64Value, bits: math.Float64bits(f)} }
 func float32Of(f float32) value { return value{kind: float32Value, bits: math.Float64bits(float64(f))} }

@@ -42,9 +42,7 @@ func (e *Encoder) write(c *column, v *value) error {
 	case typeNumeric, typeBigNumeric:
 		err = e.writeDecimal(c, v)
 	case typeDate, typeTime, typeDatetime, typeTimestamp:
-		var n int64
-		n, err = e.temporal(c.kind, v)
-		e.out = c.appendVarint(e.out, n)
+		err = e.writeTemporal(c, v)
 	case typeInterval:
 		err = e.writeInterval(c, v)
 	case typeJSON:
@@ -99,7 +97,7 @@ func (e *Encoder) writeString(c *column, v *value) error {
 		if !isSequenceNumber(wire.Text(text)) {
 			return errors.New("it must be 1 to 4 parts of 1 to 16 hexadecimal digits, separated by /")
 		}
-		e.sequenced = true
+		e.info.Sequenced = true
 	}
 	e.out = c.appendBytes(e.out, text)
 	return nil
@@ -241,7 +239,7 @@ func (e *Encoder) writeRange(c *column, v *value) error {
 			continue
 		}
 		field := c.fields.columns[i]
-		n, err := e.parseTemporal(field.kind, bound)
+		n, _, err := e.parseTemporal(field.kind, bound)
 		if err != nil {
 			return field.refuseValue(&value{bytes: bound}, err)
 		}

@@ -54,7 +54,7 @@ func newService(opts Options) (*service, error) {
 	s := &service{
 		bucket:    opts.Config.GetBucket(),
 		account:   opts.Config.GetServiceAccountEmail(),
-		origin:    url.URL{Scheme: "https", Host: "storage.googleapis.com"},
+		origin:    url.URL{Scheme: "https", Host: cmp.Or(strings.TrimSuffix(opts.Endpoint, ":443"), "storage.googleapis.com")},
 		transport: http.DefaultTransport.(*http.Transport).Clone(),
 		timeout:   requestTimeout,
 		backoff:   gax.Backoff{Initial: 500 * time.Millisecond, Max: 8 * time.Second, Multiplier: 2},

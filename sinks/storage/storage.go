@@ -28,6 +28,8 @@ type Options struct {
 	Config       *pubsubpb.CloudStorageConfig
 	// Schemas gives the topic's schema. Nil means that it has none.
 	Schemas topicschema.Topic
+	// Endpoint, if set, is a host:port of Google's to use instead of the global one.
+	Endpoint string
 	// Dir, if set, is a folder whose subfolders stand for buckets.
 	Dir string
 	// EmulatorHost, if set, is a host:port or URL to use instead of Google's,
@@ -121,11 +123,14 @@ func (s *Sink) Open(ctx context.Context) (proxy.Batch, error) {
 // mismatch is a *proxy.Outage in that state; any other error means that the
 // answer is not known.
 func (s *Sink) Check(ctx context.Context) error {
-	if err := s.format.Check(ctx); err != nil {
+	if err := s.CheckFormat(ctx); err != nil {
 		return err
 	}
 	return s.probe(ctx)
 }
+
+// CheckFormat is the part of Check that leaves the bucket alone.
+func (s *Sink) CheckFormat(ctx context.Context) error { return s.format.Check(ctx) }
 
 func (s *Sink) probe(ctx context.Context) error {
 	ctx, cancel := s.untilClosed(ctx)

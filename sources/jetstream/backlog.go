@@ -27,13 +27,13 @@ func (b *Broker) Backlog(ctx context.Context, subscription string) (count uint64
 		}
 		count += unacked
 		from := max(info.AckFloor.Stream+1, f.consumers[i].start)
-		first, getErr := stream.GetMsg(ctx, from, js.WithGetMsgSubject(cmp.Or(info.Config.FilterSubject, ">")))
+		_, first, getErr := b.get(ctx, f.stream, getRequest{from, cmp.Or(info.Config.FilterSubject, ">")})
 		switch {
 		case errors.Is(getErr, js.ErrMsgNotFound): // it was acked meanwhile
 		case getErr != nil:
 			err = cmp.Or(err, getErr)
-		case oldest.IsZero() || first.Time.Before(oldest):
-			oldest = first.Time
+		case oldest.IsZero() || first.Before(oldest):
+			oldest = first
 		}
 	}
 	return count, oldest, cmp.Or(err, list.Err())

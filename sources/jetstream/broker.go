@@ -9,12 +9,14 @@ import (
 	"log/slog"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sidepost/sidepost/internal/redact"
+	"github.com/sidepost/sidepost/internal/wake"
 )
 
 // Options say which servers to use, and how. Only URLs is required.
@@ -37,11 +39,34 @@ type Broker struct {
 	log     *slog.Logger
 	opts    Options
 	replies *replies
+	inflow  inflow
+	lost    atomic.Pointer[loss] // nil while it is connected
+	// reservation is the size to give a stream if the account requires one, or else zero.
+	reservation int64
 
-	catalog          js.KeyValue       // each subscription's stream, and what Revise keeps
-	owners, progress js.KeyValue       // nil unless a subscription is ordered
-	streams          map[string]string // by topic; empty for a topic that only stands for a foreign stream
-	feeds            map[string]*feed  // by subscription
+	catalog          js.KeyValue          // each subscription's stream, and what Revise keeps
+	owners, progress js.KeyValue          // nil unless a subscription is ordered
+	streams          map[string]string    // by topic; empty for a topic that only stands for a foreign stream
+	feeds            map[string]*feed     // by subscription
+	numberings       map[string]numbering // by stream
+}
+
+// A loss is since when there has been no connection, and the last reason.
+type loss struct {
+	since time.Time
+	cause error
+}
+
+func (l *loss) Error() string {
+	return fmt.Sprintf("no connection to NATS: %v; check that its servers are up", l.cause)
+}
+
+func (b *Broker) noteLoss(cause error) {
+	now := &loss{time.Now(), cmp.Or(cause, nats.ErrDisconnected)}
+	if before := b.lost.Load(); before != nil {
+		now.since = before.since
+	}
+	b.lost.Store(now)
 }
 
 // Connect waits a while for a server, and afterwards reconnects for ever.
@@ -56,7 +81,8 @@ func Connect(ctx context.Context, opts Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), opts: opts,
-		streams: map[string]string{}, feeds: map[string]*feed{},
+		streams: map[string]string{}, feeds: map[string]*feed{}, numberings: map[string]numbering{},
+		inflow: inflow{waiting: map[wake.Signal]struct{}{}},
 	}
 	err := b.retryAtStart(ctx, func(context.Context) (err error) {
 		b.conn, err = nats.Connect(urls, b.connectOptions()...)
@@ -88,8 +114,15 @@ func (b *Broker) connectOptions() []nats.Option {
 		nats.ReconnectBufSize(-1),
 		nats.PingInterval(3 * time.Second),
 		nats.NoCallbacksAfterClientClose(),
-		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { b.log.Warn("lost the connection to NATS", "error", err) }),
-		nats.ReconnectHandler(func(c *nats.Conn) { b.log.Info("reconnected to NATS", "server", c.ConnectedAddr()) }),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			b.noteLoss(err)
+			b.log.Warn("lost the connection to NATS", "error", err)
+		}),
+		nats.ReconnectErrHandler(func(_ *nats.Conn, err error) { b.noteLoss(err) }),
+		nats.ReconnectHandler(func(c *nats.Conn) {
+			b.lost.Store(nil)
+			b.log.Info("reconnected to NATS", "server", c.ConnectedAddr())
+		}),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { b.log.Warn("NATS reported a fault", "error", err) }),
 	}
 	if b.opts.CredentialsFile != "" {

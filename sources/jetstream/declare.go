@@ -36,7 +36,7 @@ func (s Subscription) retention() time.Duration {
 // Declare makes streams and consumers match the settings. It deletes nothing,
 // and any number of replicas may call it at once.
 func (b *Broker) Declare(ctx context.Context, topics []*pubsubpb.Topic, subs []Subscription) (err error) {
-	if b.catalog, err = b.declareBucket(ctx, "sidepost_catalog", 0); err != nil {
+	if err := b.OpenCatalog(ctx); err != nil {
 		return err
 	}
 	for _, s := range subs {
@@ -74,6 +74,18 @@ func (b *Broker) Declare(ctx context.Context, topics []*pubsubpb.Topic, subs []S
 	return nil
 }
 
+// OpenCatalog makes Record and Revise usable ahead of Declare.
+func (b *Broker) OpenCatalog(ctx context.Context) (err error) {
+	if b.catalog != nil {
+		return nil
+	}
+	if err := b.retryAtStart(ctx, b.readAccount); err != nil {
+		return declareError("the catalog", err)
+	}
+	b.catalog, err = b.declareBucket(ctx, "sidepost_catalog", 0)
+	return err
+}
+
 // declareError says what could not be declared, and the remedy if one is known.
 func declareError(what string, err error) error {
 	var remedy string
@@ -97,7 +109,7 @@ func (b *Broker) replicas() int {
 
 func (b *Broker) declareBucket(ctx context.Context, name string, ttl time.Duration) (bucket js.KeyValue, err error) {
 	err = b.retryAtStart(ctx, func(ctx context.Context) (err error) {
-		config := js.KeyValueConfig{Bucket: name, TTL: ttl, Replicas: b.replicas()}
+		config := js.KeyValueConfig{Bucket: name, TTL: ttl, Replicas: b.replicas(), MaxBytes: b.reservation / bucketsPerTopic}
 		if b.opts.Replicas > 0 {
 			bucket, err = b.js.CreateOrUpdateKeyValue(ctx, config)
 		} else {

@@ -31,6 +31,7 @@ type feed struct {
 	name, stream       string
 	consumers          []consumer
 	ordered            bool
+	numbering          numbering
 	ackWait, retention time.Duration
 }
 
@@ -89,6 +90,9 @@ func (b *Broker) declareFeed(ctx context.Context, s Subscription) error {
 		return err
 	})
 	if err != nil {
+		return err
+	}
+	if f.numbering, err = b.declareNumbering(ctx, f.stream); err != nil {
 		return err
 	}
 	config := js.ConsumerConfig{

@@ -12,11 +12,13 @@ import (
 // partitions is how many subjects a topic has. Stored messages depend on it.
 const partitions = 32
 
+const namePrefix = "sidepost_"
+
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
 
 // natsName is what a resource is called on the server: readable, and unique by its hash.
 func natsName(name string) string {
-	return fmt.Sprintf("sidepost_%.40s_%.8x", unsafeInName.ReplaceAllString(resource.ID(name), "-"), sha256.Sum256([]byte(name)))
+	return fmt.Sprintf("%s%.40s_%.8x", namePrefix, unsafeInName.ReplaceAllString(resource.ID(name), "-"), sha256.Sum256([]byte(name)))
 }
 
 // consumerName does not depend on ordering, so replicas that disagree about it meet at the first consumer.

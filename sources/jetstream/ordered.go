@@ -38,7 +38,6 @@ type ordered struct {
 	replica string
 
 	partitions map[int]*partition // that this replica owns
-	stream     js.Stream          // nil until a payload has to be read again
 
 	ready    []*keyQueue
 	delayed  timeq.Queue[*keyQueue]
@@ -179,7 +178,7 @@ func (o *ordered) readAgain(ctx context.Context, leased []proxy.Delivery, unread
 		if e == nil { // its partition was lost meanwhile
 			continue
 		}
-		stored, err := o.get(ctx, e.seq)
+		msg, stored, err := o.get(ctx, e.seq)
 		if err != nil && !errors.Is(err, js.ErrMsgNotFound) {
 			o.note(err)
 			for _, d := range leased {
@@ -190,7 +189,7 @@ func (o *ordered) readAgain(ctx context.Context, leased []proxy.Delivery, unread
 		if err != nil {
 			o.expired++
 		}
-		if err != nil || !o.read(&nats.Msg{Subject: stored.Subject, Header: stored.Header, Data: stored.Data}, e.seq, stored.Time, &d.Message) {
+		if err != nil || !o.read(msg, e.seq, stored, &d.Message) {
 			undo(proxy.Ack, *d)
 			d.Lease = proxy.Lease{}
 		}
@@ -205,31 +204,30 @@ func (o *ordered) readAgain(ctx context.Context, leased []proxy.Delivery, unread
 	})
 }
 
-func (o *ordered) get(ctx context.Context, seq uint64) (stored *js.RawStreamMsg, err error) {
-	stream := o.stream
+func (o *ordered) get(ctx context.Context, seq uint64) (msg *nats.Msg, stored time.Time, err error) {
 	o.unlocked(func() {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		if stream == nil {
-			if stream, err = o.broker.js.Stream(ctx, o.feed.stream); err != nil {
-				return
-			}
-		}
-		stored, err = stream.GetMsg(ctx, seq)
+		msg, stored, err = o.broker.get(ctx, o.feed.stream, getRequest{Sequence: seq})
 	})
-	if stored != nil {
-		o.stream = stream
-	}
-	return stored, err
+	return msg, stored, err
 }
 
+// refill asks for no more than would fit the budget for payloads, unless nothing can be sent.
 func (o *ordered) refill(now time.Time) {
-	starved := len(o.ready) == 0 && o.hasRoom()
+	starved, coming := len(o.ready) == 0 && o.hasRoom(), 0
+	for _, p := range o.partitions {
+		if p.puller.working(now) {
+			coming += p.puller.claimed
+		}
+	}
 	for _, p := range o.partitions {
 		waiting := len(p.entries) - p.out
-		short := waiting < partitionAhead && o.payloads < payloadBudget/2
-		if (short || starved) && waiting < maxWaiting && p.sending(now) && p.puller.working(now) && p.puller.open == 0 {
+		short := waiting < partitionAhead && o.payloads+coming < payloadBudget/2
+		if (short || starved && coming < payloadBudget/2) && waiting < maxWaiting && p.sending(now) && p.puller.working(now) && p.puller.open == 0 {
+			coming -= p.puller.claimed
 			p.puller.request(partitionAhead, now)
+			coming += p.puller.claimed
 		}
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/message"
-	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 // headerRoom is what our headers may take of the server's max_payload.
@@ -47,39 +46,12 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []message.Messa
 		ids, err = b.store(ctx, out)
 	}
 	if err != nil {
-		return nil, publishStatus(ctx, topic, err)
+		return nil, b.publishStatus(ctx, topic, err)
+	}
+	for i, seq := range ids {
+		ids[i] = b.numberings[stream].id(seq)
 	}
 	return ids, nil
-}
-
-// forward stores dead letters, unless nothing would keep them.
-func (b *Broker) forward(ctx context.Context, topic string, letters []message.Message) error {
-	name := natsName(topic)
-	stream, err := b.js.Stream(ctx, name)
-	if err != nil {
-		return fmt.Errorf("look up the stream of topic %s: %w", topic, err)
-	}
-	if stream.CachedInfo().State.Consumers == 0 {
-		return fmt.Errorf("topic %s has no subscription, so it would discard dead letters; declare one", topic)
-	}
-	out := make([]nats.Msg, len(letters))
-	for i, letter := range letters {
-		out[i] = encode(name, letter.OrderingKey, &letter)
-		if b.checkSize(&out[i]) != nil {
-			// What was added to the message yields to the message.
-			letter.Attributes = slices.DeleteFunc(slices.Clone(letter.Attributes), func(a message.Attribute) bool {
-				return strings.HasPrefix(a.Key, deadletter.Prefix)
-			})
-			out[i] = encode(name, letter.OrderingKey, &letter)
-		}
-		if err := b.checkSize(&out[i]); err != nil {
-			return fmt.Errorf("forward to %s: %w", topic, err)
-		}
-	}
-	if _, err := b.store(ctx, out); err != nil {
-		return errors.New(status.Convert(publishStatus(ctx, topic, err)).Message())
-	}
-	return nil
 }
 
 func (b *Broker) checkSize(msg *nats.Msg) error {
@@ -89,7 +61,7 @@ func (b *Broker) checkSize(msg *nats.Msg) error {
 	return nil
 }
 
-func publishStatus(ctx context.Context, topic string, err error) error {
+func (b *Broker) publishStatus(ctx context.Context, topic string, err error) error {
 	switch code := serverCode(err); {
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
@@ -102,6 +74,9 @@ func publishStatus(ctx context.Context, topic string, err error) error {
 			"raise its jetstream.limits.batch.max_msgs to 1000, or publish fewer in a request", topic, err)
 	case errors.Is(err, nats.ErrReconnectBufExceeded):
 		err = nats.ErrDisconnected
+	}
+	if lost := b.lost.Load(); lost != nil {
+		err = lost
 	}
 	return status.Errorf(codes.Unavailable, "JetStream did not confirm the publish to %s: %v", topic, err)
 }

@@ -32,7 +32,7 @@ func TestPublishedIDsNameTheStoredMessages(t *testing.T) {
 				t.Error(err)
 			}
 			for n, id := range ids {
-				raw, err := stream.GetMsg(t.Context(), id)
+				raw, err := stream.GetMsg(t.Context(), id%idsPerStream)
 				if err != nil {
 					t.Error(err)
 					return

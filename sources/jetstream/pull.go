@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -13,9 +14,12 @@ import (
 )
 
 const (
-	pullExpiry = 2 * time.Second
-	// pullBytes bounds one request, unless a single message can be larger.
-	pullBytes = 4 << 20
+	// A puller that has caught up keeps a request for a little open for long.
+	watchBytes, watchExpiry = 16 << 10, 2 * time.Second
+	// One that finds more asks for more, and soon gives back what that does not use of the inflow.
+	fetchBytes, fetchExpiry = 1 << 20, 50 * time.Millisecond
+	// subjectBytes is room for what the server counts beside the largest payload.
+	subjectBytes = 64 << 10
 )
 
 // A puller asks one consumer for messages. It makes the requests itself
@@ -30,33 +34,76 @@ type puller struct {
 	accept   func(*nats.Msg, *nats.MsgMetadata) // under the lock
 	inbox    *nats.Subscription
 
-	open    int       // messages asked for and not accounted for
-	overdue time.Time // when all of them must be
-	broken  bool
+	size     int // of its next request, in bytes
+	serial   int
+	requests map[string]int // the bytes of each that has not ended, by its reply subject
+	claimed  int            // the part of those that it has of the connection's inflow
+
+	open      int // messages asked for and not accounted for
+	openBytes int
+	overdue   time.Time // when all of them must be
+	broken    bool
 }
 
 var errSilent = errors.New("the server did not answer a request for messages")
 
 func (s *Source) newPuller(c consumer, accept func(*nats.Msg, *nats.MsgMetadata)) (*puller, error) {
-	p := &puller{Source: s, consumer: c, accept: accept}
+	p := &puller{Source: s, consumer: c, accept: accept, size: watchBytes, requests: map[string]int{}}
 	var err error
-	if p.inbox, err = s.broker.conn.Subscribe(s.broker.conn.NewInbox(), p.handle); err != nil {
+	if p.inbox, err = s.broker.conn.Subscribe(s.broker.conn.NewInbox()+".*", p.handle); err != nil {
 		return nil, err
 	}
 	return p, p.inbox.SetPendingLimits(-1, -1) // the requests bound it
 }
 
+// request asks for up to count messages, unless the connection has no room for them now.
 func (p *puller) request(count int, now time.Time) {
-	const overhead = 64 << 10 // of subjects, beside the payload
+	expiry := watchExpiry
+	if p.size > watchBytes {
+		if !p.broker.inflow.claim(p.size, p.wake) {
+			return
+		}
+		expiry, p.claimed = fetchExpiry, p.claimed+p.size
+	} else if len(p.requests) > 0 { // one is enough to notice a backlog
+		return
+	}
+	p.serial++
+	reply := strings.TrimSuffix(p.inbox.Subject, "*") + strconv.Itoa(p.serial)
+	p.requests[reply] = p.size
 	count = min(count, cmp.Or(p.consumer.maxBatch, count))
-	bytes := max(pullBytes, p.broker.conn.MaxPayload()+overhead)
-	body := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, count, bytes, pullExpiry)
+	body := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, count, p.size, expiry)
 	subject := js.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + p.feed.stream + "." + p.consumer.name
-	if err := p.broker.conn.PublishRequest(subject, p.inbox.Subject, body); err != nil {
+	if err := p.broker.conn.PublishRequest(subject, reply, body); err != nil {
 		p.fail(err)
 		return
 	}
-	p.open, p.overdue = p.open+count, now.Add(2*pullExpiry)
+	p.open, p.openBytes, p.overdue = p.open+count, p.openBytes+p.size, now.Add(2*watchExpiry)
+}
+
+// ended notes the end of a request, and fits the size of the next to what it found.
+func (p *puller) ended(status *nats.Msg) {
+	size := p.requests[status.Subject]
+	delete(p.requests, status.Subject)
+	if size > watchBytes {
+		p.release(size)
+	}
+	unused, _ := strconv.Atoi(status.Header.Get("Nats-Pending-Bytes"))
+	p.openBytes -= unused
+	switch largest := max(int(p.broker.conn.MaxPayload())+subjectBytes, 4*fetchBytes); {
+	case status.Header.Get("Status") == "408": // it expired, so the backlog is empty
+		p.size = watchBytes
+	case status.Header.Get("Nats-Pending-Messages") == "0": // it was filled
+		p.size = max(p.size, min(2*(size-unused), fetchBytes))
+	case unused > size/2: // the next message is large
+		p.size = min(max(4*size, fetchBytes), largest)
+	default:
+		p.size = max(size, min(2*size, 4*fetchBytes), fetchBytes)
+	}
+}
+
+func (p *puller) release(bytes int) {
+	p.claimed -= bytes
+	p.broker.inflow.release(bytes)
 }
 
 // handle takes the lock.
@@ -68,16 +115,22 @@ func (p *puller) handle(msg *nats.Msg) {
 		return
 	}
 	if meta, err := msg.Metadata(); err == nil {
-		p.open--
+		p.open, p.openBytes = p.open-1, p.openBytes-msg.Size()
 		p.note(nil)
 		p.accept(msg, meta)
 	} else if unsent, err := strconv.Atoi(msg.Header.Get("Nats-Pending-Messages")); err == nil {
 		p.open -= unsent
 		p.note(nil)
+		p.ended(msg)
 	} else if msg.Header.Get("Status") == "503" {
 		p.fail(fmt.Errorf("consumer %s has no leader or was deleted; a restart of Sidepost declares it again", p.consumer.name))
 	} else {
 		p.fail(fmt.Errorf("consumer %s: %s", p.consumer.name, msg.Header.Get("Description")))
+	}
+	if p.openBytes <= 0 { // a request whose bytes are used up exactly ends without a status
+		p.open, p.openBytes = 0, 0
+		clear(p.requests)
+		p.release(p.claimed)
 	}
 }
 
@@ -89,12 +142,13 @@ func (p *puller) fail(err error) {
 
 func (p *puller) close() {
 	p.broken = true
+	p.release(p.claimed)
 	_ = p.inbox.Unsubscribe() // it fails only if already gone
 }
 
 // working reports false for a puller that is nil or has failed.
 func (p *puller) working(now time.Time) bool {
-	if p != nil && !p.broken && p.open > 0 && now.After(p.overdue) {
+	if p != nil && !p.broken && len(p.requests) > 0 && now.After(p.overdue) {
 		p.fail(errSilent)
 	}
 	return p != nil && !p.broken

@@ -18,7 +18,9 @@ import (
 const (
 	tickInterval = time.Second
 	// faultGrace covers an election, which is no outage.
-	faultGrace  = 10 * time.Second
+	faultGrace = 10 * time.Second
+	// lossGrace covers a move to another server.
+	lossGrace   = 2 * time.Second
 	callTimeout = 2 * time.Second
 )
 
@@ -132,14 +134,14 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 	defer s.mu.Unlock()
 	for ctx.Err() == nil {
 		leased, due := s.mode.take(ctx, time.Now())
-		outage := s.fault != nil && time.Since(s.faultSince) > faultGrace
-		if len(leased) > 0 || (s.failed && !outage) {
+		outage := s.outage()
+		if len(leased) > 0 || (s.failed && outage == nil) {
 			s.failed = false
 			return leased, nil
 		}
-		if outage {
+		if outage != nil {
 			s.failed = true
-			return nil, fmt.Errorf("read stream %s: %w", s.feed.stream, s.fault)
+			return nil, outage
 		}
 		var delayOver <-chan time.Time
 		if !due.IsZero() {
@@ -157,6 +159,19 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 	defer cancel()
 	s.mode.pause(grace)
 	return nil, ctx.Err()
+}
+
+func (s *Source) outage() error {
+	if lost := s.broker.lost.Load(); lost != nil {
+		s.fault = nil // whatever failed meanwhile only follows from this
+		if time.Since(lost.since) > lossGrace {
+			return lost
+		}
+	}
+	if s.fault != nil && time.Since(s.faultSince) > faultGrace {
+		return fmt.Errorf("read stream %s: %w", s.feed.stream, s.fault)
+	}
+	return nil
 }
 
 // note records a fault, or with nil that the server answers.
@@ -206,7 +221,7 @@ func (s *Source) reply(subject string, what []byte) error {
 // or one that the stream keeps only for subscriptions with longer retention.
 func (s *Source) read(msg *nats.Msg, seq uint64, stored time.Time, m *message.Message) bool {
 	decode(&s.decoder, msg, m)
-	m.ID, m.PublishTime = strconv.FormatUint(seq, 10), stored.UTC().Truncate(time.Millisecond)
+	m.ID, m.PublishTime = strconv.FormatUint(s.feed.numbering.id(seq), 10), stored.UTC().Truncate(time.Millisecond)
 	if time.Since(stored) > s.feed.retention {
 		s.expired++
 		return false

@@ -21,17 +21,21 @@ func (b *Broker) declareTopic(ctx context.Context, topic string, subs []Subscrip
 	}
 	name := natsName(topic)
 	b.streams[topic] = name
-	return b.retryAtStart(ctx, func(ctx context.Context) error {
+	err := b.retryAtStart(ctx, func(ctx context.Context) error {
 		_, err := b.js.Stream(ctx, name)
 		if errors.Is(err, js.ErrStreamNotFound) {
 			_, err = b.js.CreateStream(ctx, js.StreamConfig{
 				Name: name, Description: topic, Subjects: []string{name + ".*"},
 				Retention: js.InterestPolicy, Discard: js.DiscardNew, AllowAtomicPublish: true,
-				Replicas: b.replicas(), MaxBytes: cmp.Or(b.opts.MaxBytes, -1),
+				Replicas: b.replicas(), MaxBytes: cmp.Or(b.opts.MaxBytes, b.reservation, -1),
 			})
 		}
 		return racedIf(err, js.ErrStreamNameAlreadyInUse)
 	})
+	if err == nil {
+		_, err = b.declareNumbering(ctx, name)
+	}
+	return err
 }
 
 // fitStream gives a stream its limits. It keeps messages for as long as any
@@ -45,6 +49,9 @@ func (b *Broker) fitStream(ctx context.Context, name string) error {
 	have := stream.CachedInfo().Config
 	want := have
 	want.MaxAge, want.MaxBytes, want.Replicas = 0, cmp.Or(b.opts.MaxBytes, -1), cmp.Or(b.opts.Replicas, have.Replicas)
+	if b.opts.MaxBytes == 0 && b.reservation > 0 {
+		want.MaxBytes = have.MaxBytes
+	}
 	listed, undeclared := 0, map[string]bool{}
 	consumers := stream.ListConsumers(ctx)
 	for info := range consumers.Info() {

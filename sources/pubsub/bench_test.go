@@ -39,7 +39,7 @@ func BenchmarkPullAndAck(b *testing.B) {
 	must(b, child.Start())
 	defer func() { _, _ = child.Process.Kill(), child.Wait() }()
 
-	conn, err := Dial(b.Context(), listener.Addr().String(), nil)
+	conn, err := Dial(b.Context(), Target{EmulatorHost: listener.Addr().String()})
 	must(b, err)
 	defer conn.Close()
 	source := New(conn, Options{Subscription: subscription})

@@ -1,6 +1,7 @@
 package pubsub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,21 +37,28 @@ type Conn interface {
 	Close() error
 }
 
-// Dial prepares a connection without waiting for it. Given the value of
-// PUBSUB_EMULATOR_HOST, it goes there in plaintext and creds may be nil.
-// Otherwise it goes to Google.
-func Dial(ctx context.Context, emulatorHost string, creds *auth.Credentials) (Conn, error) {
-	if emulatorHost != "" {
-		conn, err := grpc.NewClient("passthrough:///"+emulatorHost, emulatorOptions()...)
+// A Target says where Pub/Sub is.
+type Target struct {
+	// EmulatorHost, if set, is reached in plaintext and without credentials.
+	EmulatorHost string
+	// Endpoint, if set, is a host:port of Google's to use instead of the global one.
+	Endpoint    string
+	Credentials *auth.Credentials
+}
+
+// Dial prepares a connection without waiting for it.
+func Dial(ctx context.Context, to Target) (Conn, error) {
+	if to.EmulatorHost != "" {
+		conn, err := grpc.NewClient("passthrough:///"+to.EmulatorHost, emulatorOptions()...)
 		if err != nil {
 			return nil, fmt.Errorf("connect to PUBSUB_EMULATOR_HOST: %w", err)
 		}
 		return conn, nil
 	}
-	if creds == nil {
+	if to.Credentials == nil {
 		return nil, errors.New("connect to Pub/Sub: no Google credentials, and PUBSUB_EMULATOR_HOST is not set")
 	}
-	return dialGoogle(ctx, googleEndpoint, creds, dialOptions())
+	return dialGoogle(ctx, cmp.Or(to.Endpoint, googleEndpoint), to.Credentials, dialOptions())
 }
 
 func dialGoogle(ctx context.Context, endpoint string, creds *auth.Credentials, options []grpc.DialOption) (Conn, error) {

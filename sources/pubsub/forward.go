@@ -14,6 +14,7 @@ import (
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/deadletter"
 )
 
 const (
@@ -38,7 +39,7 @@ func (s *Source) Forward(ctx context.Context, topic string, letters []message.Me
 
 	byKey := map[string][][]byte{} // a request may carry only one ordering key
 	for i := range letters {
-		m := &letters[i]
+		m := deadletter.Fit(letters[i], deadletter.WithinLimits)
 		byKey[m.OrderingKey] = append(byKey[m.OrderingKey], m.AppendContent(nil))
 	}
 	var calls errgroup.Group

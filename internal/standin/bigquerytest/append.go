@@ -98,6 +98,10 @@ func (s *Server) answer(st *stream, request *storagepb.AppendRowsRequest) (*stor
 		return nil, Fault{Err: err, EndsStream: true}
 	}
 
+	if st.descriptor.Fields().ByName(changeType) != nil && t.key == nil {
+		return nil, Fault{Err: status.Error(codes.InvalidArgument, "The table needs a primary key for "+changeType), EndsStream: true}
+	}
+
 	var fault Fault
 	response := &storagepb.AppendRowsResponse{WriteStream: st.name}
 	if len(s.faults) > 0 {
@@ -148,7 +152,7 @@ func (st *stream) accept(request *storagepb.AppendRowsRequest) error {
 // write stores all of the rows or none. It needs the lock.
 func (s *Server) write(st *stream, t *table, serialized [][]byte) ([]*storagepb.RowError, error) {
 	columns := append(pseudocolumns[:len(pseudocolumns):len(pseudocolumns)], t.columns...)
-	layout, err := bind(st.descriptor, columns)
+	layout, err := t.bind(st.descriptor, columns)
 	if err != nil {
 		return nil, err
 	}
@@ -171,6 +175,7 @@ func (s *Server) write(st *stream, t *table, serialized [][]byte) ([]*storagepb.
 		return refused, status.Error(codes.InvalidArgument, "Errors found while processing rows; see row_errors")
 	}
 	t.rows = append(t.rows, rows...)
+	t.appends = append(t.appends, len(t.rows))
 	return nil, nil
 }
 

@@ -53,13 +53,14 @@ var accepted = map[storagepb.TableFieldSchema_Type]string{
 
 // A binding pairs a descriptor's field with its column.
 type binding struct {
-	field  protoreflect.FieldDescriptor
-	column *Column
-	nested []binding
+	field    protoreflect.FieldDescriptor
+	column   *Column
+	nested   []binding
+	halfEven bool
 }
 
 // bind checks a descriptor against a table's or a record's columns.
-func bind(descriptor protoreflect.MessageDescriptor, columns []*Column) ([]binding, error) {
+func (t *table) bind(descriptor protoreflect.MessageDescriptor, columns []*Column) ([]binding, error) {
 	var layout []binding
 	unbound := slices.Clone(columns)
 	for i := range descriptor.Fields().Len() {
@@ -72,9 +73,13 @@ func bind(descriptor protoreflect.MessageDescriptor, columns []*Column) ([]bindi
 		if at < 0 {
 			return nil, ExtraFieldsError(name)
 		}
-		b := binding{field: field, column: unbound[at]}
+		b := binding{field: field, column: unbound[at], halfEven: slices.Contains(t.halfEven, unbound[at].Name)}
 		unbound = slices.Delete(unbound, at, at+1)
-		if !slices.Contains(strings.Fields(accepted[b.column.Type]), field.Kind().String()) ||
+		kinds := accepted[b.column.Type]
+		if b.column.GetTimestampPrecision().GetValue() == 12 {
+			kinds += " string"
+		}
+		if !slices.Contains(strings.Fields(kinds), field.Kind().String()) ||
 			field.IsList() != (b.column.Mode == storagepb.TableFieldSchema_REPEATED) {
 			return nil, status.Errorf(codes.InvalidArgument, "The proto field mismatched with BigQuery field at %s: %s %s for %s %s",
 				name, field.Cardinality(), field.Kind(), b.column.Mode, b.column.Type)
@@ -86,7 +91,7 @@ func bind(descriptor protoreflect.MessageDescriptor, columns []*Column) ([]bindi
 				inner = []*Column{{Name: "start", Type: element}, {Name: "end", Type: element}}
 			}
 			var err error
-			if b.nested, err = bind(field.Message(), inner); err != nil {
+			if b.nested, err = t.bind(field.Message(), inner); err != nil {
 				return nil, err
 			}
 		}

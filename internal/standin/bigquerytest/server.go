@@ -33,8 +33,11 @@ type Server struct {
 }
 
 type table struct {
-	columns []*Column
-	rows    []Row
+	columns  []*Column
+	key      []string // the primary key
+	halfEven []string // the columns that round so
+	rows     []Row
+	appends  []int // the number of rows after each
 }
 
 // Stats count what a Server has been asked.
@@ -94,6 +97,13 @@ func (s *Server) SetTable(name string, columns ...*Column) {
 		s.tables[name] = &table{}
 	}
 	s.tables[name].columns = columns
+}
+
+// SetPrimaryKey lets a table take changes.
+func (s *Server) SetPrimaryKey(name string, columns ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tables[name].key = columns
 }
 
 // DeleteTable deletes a table and its rows.
@@ -171,12 +181,9 @@ func (s *Server) find(stream string) (*table, error) {
 		return nil, status.Errorf(codes.InvalidArgument, "%q is not a default stream", stream)
 	}
 	name := strings.Join(parts[1:], ".")
-	if s.denied {
-		return nil, status.Errorf(codes.PermissionDenied, "Permission 'TABLES_UPDATE_DATA' denied on %s", name)
-	}
 	t := s.tables[name]
-	if t == nil {
-		return nil, storageError(codes.NotFound, storagepb.StorageError_TABLE_NOT_FOUND, "Not found: table "+name)
+	if s.denied || t == nil {
+		return nil, status.Errorf(codes.PermissionDenied, "Permission 'TABLES_UPDATE_DATA' denied on resource '%s' (or it may not exist).", name)
 	}
 	return t, nil
 }

@@ -36,8 +36,9 @@ const (
 )
 
 var (
-	errRange        = errors.New("the value is out of range")
-	intervalPattern = regexp.MustCompile(`^[+-]?\d+-\d+ [+-]?\d+ [+-]?\d+:\d+:\d+(\.\d{1,6})?$`)
+	errRange          = errors.New("the value is out of range")
+	picosecondPattern = regexp.MustCompile(`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,12})?Z$`)
+	intervalPattern   = regexp.MustCompile(`^[+-]?\d+-\d+ [+-]?\d+ [+-]?\d+:\d+:\d+(\.\d{1,6})?$`)
 )
 
 func decodeRecord(layout []binding, m protoreflect.Message) (Row, error) {
@@ -74,7 +75,7 @@ func (b binding) decodeList(list protoreflect.List) (values []any, err error) {
 
 func (b binding) decode(v protoreflect.Value) (any, error) {
 	if kind := b.column.Type; kind == storagepb.TableFieldSchema_NUMERIC || kind == storagepb.TableFieldSchema_BIGNUMERIC {
-		return decodeDecimal(b.column, v)
+		return decodeDecimal(b.column, v, b.halfEven)
 	}
 	switch value := v.Interface().(type) {
 	case protoreflect.Message:
@@ -153,6 +154,10 @@ func decodeText(c *Column, text string) (any, error) {
 		if !intervalPattern.MatchString(text) {
 			return nil, errors.New("the value is not an interval")
 		}
+	case storagepb.TableFieldSchema_TIMESTAMP:
+		if !picosecondPattern.MatchString(text) {
+			return nil, errors.New("the value is not an ISO 8601 timestamp of up to 12 fraction digits")
+		}
 	case storagepb.TableFieldSchema_DATE:
 		return reformat(text, time.DateOnly, "2006-1-2")
 	case storagepb.TableFieldSchema_TIME:
@@ -172,7 +177,7 @@ func reformat(text, to string, from ...string) (any, error) {
 	return nil, errors.New("the value is not a date or time")
 }
 
-func decodeDecimal(c *Column, v protoreflect.Value) (any, error) {
+func decodeDecimal(c *Column, v protoreflect.Value, halfEven bool) (any, error) {
 	scale, limit := int64(9), pow10(38)
 	if c.Type == storagepb.TableFieldSchema_BIGNUMERIC {
 		scale, limit = 38, new(big.Int).Lsh(big.NewInt(1), 255)
@@ -199,6 +204,9 @@ func decodeDecimal(c *Column, v protoreflect.Value) (any, error) {
 		scale, bound = c.Scale, bound.SetInt(pow10(c.Precision-c.Scale))
 	}
 	text := value.FloatString(int(scale)) // rounds half away from zero
+	if units := new(big.Rat).Mul(value, new(big.Rat).SetInt(pow10(scale))); halfEven && units.Denom().Cmp(big.NewInt(2)) == 0 && text[len(text)-1]%2 == 1 {
+		text = value.SetFrac(new(big.Int).Quo(units.Num(), units.Denom()), pow10(scale)).FloatString(int(scale))
+	}
 	value.SetString(text)
 	if over := new(big.Rat).Abs(value).Cmp(bound); over > 0 || over == 0 && (value.Sign() > 0 || !reachesMinimum) {
 		return nil, errRange

@@ -68,6 +68,7 @@ func New(tb testing.TB) *Server {
 	text(account+"token", func(*http.Request) string { return oauthReply(Account, "") })
 	text(account+"identity", func(r *http.Request) string { return idToken("metadata", Account, r.FormValue("audience")) })
 	mux.HandleFunc("POST /token", exchange)
+	mux.HandleFunc("POST /sts", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, oauthReply("federated", "")) })
 	mux.HandleFunc("POST /v1/projects/-/serviceAccounts/{call}", impersonate)
 	s := &Server{server: httptest.NewServer(mux), home: tb.TempDir()}
 	tb.Cleanup(s.server.Close)
@@ -111,15 +112,43 @@ var accountKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.Ge
 // its path, for GOOGLE_APPLICATION_CREDENTIALS.
 func (s *Server) KeyFile(tb testing.TB, account string) string {
 	tb.Helper()
+	return writeFile(tb, s.key(tb, account))
+}
+
+// ImpersonationFile is like KeyFile, for credentials that impersonate account with another's key.
+func (s *Server) ImpersonationFile(tb testing.TB, account string) string {
+	tb.Helper()
+	return writeFile(tb, fmt.Sprintf(`{"type":"impersonated_service_account","service_account_impersonation_url":%q,"source_credentials":%s}`,
+		s.impersonationURL(account), s.key(tb, "source@test-project.iam.gserviceaccount.com")))
+}
+
+// FederationFile is like KeyFile, for a workload outside Google that acts as account.
+func (s *Server) FederationFile(tb testing.TB, account string) string {
+	tb.Helper()
+	return writeFile(tb, fmt.Sprintf(`{"type":"external_account","service_account_impersonation_url":%q,"token_url":%q,"credential_source":{"file":%q},`+
+		`"audience":"//iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/pool/providers/cluster","subject_token_type":"urn:ietf:params:oauth:token-type:jwt"}`,
+		s.impersonationURL(account), s.server.URL+"/sts", writeFile(tb, "token-of-the-workload")))
+}
+
+func (s *Server) impersonationURL(account string) string {
+	return s.server.URL + "/v1/projects/-/serviceAccounts/" + account + ":generateAccessToken"
+}
+
+func (s *Server) key(tb testing.TB, account string) string {
+	tb.Helper()
 	key, err := accountKey()
 	if err != nil {
 		tb.Fatal(err)
 	}
 	private := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})
-	file := fmt.Appendf(nil, `{"type":"service_account","project_id":%q,"client_email":%q,"private_key":%q,"token_uri":%q}`,
+	return fmt.Sprintf(`{"type":"service_account","project_id":%q,"client_email":%q,"private_key":%q,"token_uri":%q}`,
 		Project, account, private, s.server.URL+"/token")
-	path := filepath.Join(tb.TempDir(), "key.json")
-	if err := os.WriteFile(path, file, 0o600); err != nil {
+}
+
+func writeFile(tb testing.TB, content string) string {
+	tb.Helper()
+	path := filepath.Join(tb.TempDir(), "credentials.json")
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		tb.Fatal(err)
 	}
 	return path
@@ -147,7 +176,9 @@ func impersonate(w http.ResponseWriter, r *http.Request) {
 	switch err := json.NewDecoder(r.Body).Decode(&request); {
 	case err != nil:
 		http.Error(w, err.Error(), http.StatusBadRequest)
-	case account == DeniedAccount || !strings.HasPrefix(r.Header.Get("Authorization"), "Bearer "+AccessToken("")):
+	case !strings.HasPrefix(r.Header.Get("Authorization"), "Bearer "+AccessToken("")):
+		http.Error(w, `{"error":{"code":401,"status":"UNAUTHENTICATED"}}`, http.StatusUnauthorized)
+	case account == DeniedAccount || r.Header.Get("Authorization") == "Bearer "+AccessToken(account): // it has no role on itself
 		http.Error(w, `{"error":{"code":403,"status":"PERMISSION_DENIED"}}`, http.StatusForbidden)
 	case method == "generateIdToken":
 		if !request.IncludeEmail {
