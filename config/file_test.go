@@ -1,6 +1,7 @@
 package config
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -144,5 +145,14 @@ func TestManualExamplesLoad(t *testing.T) {
 	}
 	if s := mustLoad(t, "SOURCE=pubsub CONFIG=pubsub.yaml").Subscriptions[0]; s.Filter != `attributes.kind = "paid"` {
 		t.Errorf("got %v", s)
+	}
+}
+
+func TestTextIsKeptAsTyped(t *testing.T) {
+	inFolder(t, map[string]string{"s.yaml": `subscriptions:
+- {name: orders, topic: events, labels: {year: 2027, rev: 1.10, flag: no, octal: 010}, expirationPolicy: {ttl: ""}}`})
+	sub := mustLoad(t, "CONFIG=s.yaml").Subscriptions[0]
+	if want := map[string]string{"year": "2027", "rev": "1.10", "flag": "no", "octal": "010"}; !maps.Equal(sub.Labels, want) || sub.ExpirationPolicy.Ttl != nil {
+		t.Errorf("got %v", sub)
 	}
 }

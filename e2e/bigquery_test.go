@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/sidepost/sidepost/internal/standin/bigquerytest"
 	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 const tableName = "shop.sales.orders"
@@ -110,7 +112,7 @@ func TestMissingTableSpendsNoAttempts(t *testing.T) {
 	tb := newTable(t, "n INT64")
 	tb.DeleteTable(tableName)
 	c := start(t, tb.variables(byTableSchema, withDeadLetters)...).client()
-	c.awaitTableState(pubsubpb.BigQueryConfig_NOT_FOUND)
+	c.awaitTableState(pubsubpb.BigQueryConfig_PERMISSION_DENIED)
 	c.publish(`{"n":1}`)
 	asked := tb.Stats().Lookups
 	eventually(t, "more probes than attempts", func() bool { return tb.Stats().Lookups > asked+6 })
@@ -144,15 +146,16 @@ func TestTopicSchemaFillsTheColumns(t *testing.T) {
 	}
 }
 
-func TestEveryMismatchIsListedAtStartAndAtCreation(t *testing.T) {
+func TestMismatchFailsCheckAndCreationButNotTheStart(t *testing.T) {
 	t.Parallel()
 	tb := newTable(t, "s INT64, t BOOL")
 	schemaFile := eventSchemaFile(t)
-	if r := execute(t, tb.variables(byTopicSchema, schemaFile), ""); r.code != 1 {
+	if r := execute(t, tb.variables(byTopicSchema, schemaFile), "", "check"); r.code != 1 {
 		t.Errorf("exit code %d, want 1", r.code)
 	} else {
 		wantText(t, r.stderr, "INT", "BOOL")
 	}
+	start(t, tb.variables(byTopicSchema, schemaFile)...).client().awaitTableState(pubsubpb.BigQueryConfig_SCHEMA_MISMATCH)
 
 	c := start(t, schemaFile, "SIDEPOST_BIGQUERY_EMULATOR_HOST="+tb.Address()).client()
 	create := func(table string) error {
@@ -162,7 +165,7 @@ func TestEveryMismatchIsListedAtStartAndAtCreation(t *testing.T) {
 		return err
 	}
 	wantStatus(t, create(tableName), codes.InvalidArgument, "INT", "BOOL")
-	wantStatus(t, create("shop.sales.absent"), codes.NotFound, "absent")
+	wantStatus(t, create("shop.sales.absent"), codes.PermissionDenied, "absent", "does not exist")
 }
 
 func TestAPICallerCannotBorrowCredentialsForATable(t *testing.T) {
@@ -187,4 +190,22 @@ func TestLocalTableIsCheckedAndWritten(t *testing.T) {
 		rows, _ := os.ReadFile(filepath.Join(dir, tableName+".jsonl"))
 		return strings.Contains(string(rows), "7")
 	})
+}
+
+func TestFaultOfTheTableIsNotBlamedOnItsRows(t *testing.T) {
+	t.Parallel()
+	tb := newTable(t, "n INT64")
+	p := start(t, tb.variables(byTableSchema, withDeadLetters)...)
+	var changes []string
+	for n := range 500 {
+		changes = append(changes, fmt.Sprintf(`{"_CHANGE_TYPE":"UPSERT","n":%d}`, n))
+	}
+	p.client().publish(changes...)
+	p.awaitStatus(subscription, func(s report.Subscription) bool { return strings.Contains(s.Problem, "primary key") })
+	if streams := tb.Stats().Streams; streams > 100 {
+		t.Errorf("it opened %d connections", streams)
+	}
+	tb.SetPrimaryKey(tableName, "n")
+	tb.wantRows(changes...)
+	p.client().wantEmpty(deadSubscription)
 }

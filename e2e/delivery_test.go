@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -121,4 +123,45 @@ func TestFailingMessageIsDeadLetteredWithItsReason(t *testing.T) {
 		}
 		wantText(t, dead.Attributes["CloudPubSubDeadLetterSourceDeliveryErrorMessage"], "418")
 	})
+}
+
+func TestDroppedMessagesAreAckedInTurnUpstream(t *testing.T) {
+	t.Parallel()
+	upstream := start(t, inKeyOrder, "SIDEPOST_ENABLE_EXACTLY_ONCE_DELIVERY=true")
+	app := serve(t, accept)
+	start(t, append(pullingFrom(upstream), app.variable(), inKeyOrder, onlyTagA)...)
+	var wanted []string
+	messages := keyed("k", numbered("m", 200)...)
+	for i, m := range messages {
+		if i%2 == 0 {
+			m.Attributes, wanted = map[string]string{"t": "a"}, append(wanted, string(m.Data))
+		}
+	}
+	upstream.client().publishMessages(messages...)
+	upstream.awaitStatus(subscription, backlogOf(0))
+	app.wantExactly(wanted...)
+}
+
+func TestTransformsKeepUTCOnEveryHost(t *testing.T) {
+	t.Parallel()
+	app := serve(t, accept)
+	file := writeFile(t, "transforms.yaml", `- javascriptUdf: {functionName: f, code: "function f(m) { return {data: String(eval(m.data))} }"}`)
+	p := start(t, app.variable(), "TZ=Asia/Tokyo", "SIDEPOST_MESSAGE_TRANSFORMS_FILE="+file)
+	const late = `new Date("2030-01-02T23:04:05Z")`
+	results := map[string]string{
+		late + `.getDate()`:                        "2",
+		late + `.getTimezoneOffset()`:              "0",
+		late + `.toLocaleString()`:                 "1/2/2030, 11:04:05 PM",
+		late:                                       "Wed Jan 02 2030 23:04:05 GMT+0000 (Coordinated Universal Time)",
+		`new Date(2030, 0, 3).toISOString()`:       "2030-01-03T00:00:00.000Z",
+		`new Date("2030-01-04T05:06").toJSON()`:    "2030-01-04T05:06:00.000Z",
+		`new Date("2030-01-05 06:07:08").toJSON()`: "2030-01-05T06:07:08.000Z",
+		`new Date("Jan 6, 2030").toJSON()`:         "2030-01-06T00:00:00.000Z",
+		`Date.parse("1970-01-01T09:00:01+09:00")`:  "1000",
+		late + ` instanceof Date`:                  "true",
+	}
+	p.client().publish(slices.Collect(maps.Keys(results))...)
+	app.wantExactly(slices.Collect(maps.Values(results))...)
+	p.client().publish(late + `.toLocaleString("sv-SE", {timeZone: "Asia/Tokyo"})`)
+	p.awaitLog("takes no locale or options")
 }

@@ -2,8 +2,11 @@ package e2e
 
 import (
 	"bytes"
+	"fmt"
+	"io"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -12,10 +15,12 @@ import (
 
 	"cloud.google.com/go/pubsub/v2"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/grpc/codes"
 
 	"github.com/sidepost/sidepost/internal/standin/natstest"
 	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 func sourceOf(cluster *natstest.Cluster) string { return "SIDEPOST_SOURCE=" + cluster.URL() }
@@ -69,7 +74,10 @@ func TestJetStreamHandlerOutlivesTheAckWait(t *testing.T) {
 	onBothOrderings(t, func(t *testing.T, env ...string) {
 		var finished atomic.Bool
 		app := serve(t, finishing(pastAckDeadline, &finished))
-		p := start(t, append(env, app.variable(), "SIDEPOST_PUSH_TIMEOUT=60s", "SIDEPOST_MAX_DURATION_PER_ACK_EXTENSION=10s")...)
+		if !slices.Contains(env, inKeyOrder) { // whose leases are always that short
+			env = append(env, "SIDEPOST_MAX_DURATION_PER_ACK_EXTENSION=10s")
+		}
+		p := start(t, append(env, app.variable(), "SIDEPOST_PUSH_TIMEOUT=60s")...)
 		p.client().publishMessages(keyed("k", "slow")...)
 		eventually(t, "the handler to finish", finished.Load)
 		p.stop()
@@ -137,4 +145,63 @@ func TestFullJetStreamRefusesAndDropsNothing(t *testing.T) {
 	close(release)
 	eventually(t, "acks to make room", func() bool { return c.tryPublish(texts[3]) == nil })
 	app.awaitTexts(texts...)
+}
+
+func TestJetStreamRetriesAreNotReadFromAMirror(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.Start(t, 1)
+	js := cluster.Connect()
+	for _, config := range []jetstream.StreamConfig{
+		{Name: "ORDERS", Subjects: []string{"orders.*"}, AllowDirect: true},
+		{Name: "RECENT", Mirror: &jetstream.StreamSource{Name: "ORDERS"}, MirrorDirect: true, AllowDirect: true, MaxMsgs: 1},
+	} {
+		_, err := js.CreateStream(t.Context(), config)
+		must(t, err)
+	}
+	texts := numbered("m", 40)
+	for i, text := range texts {
+		_, err := js.Publish(t.Context(), fmt.Sprint("orders.", i%10), []byte(text))
+		must(t, err)
+	}
+	var app *endpoint
+	app = newEndpoint(t, func(p push) int {
+		if len(p.Message.Attributes) > 0 {
+			t.Errorf("it gained attributes: %s", p.body)
+		}
+		if app.counts()[p.text()] == 1 {
+			return http.StatusInternalServerError
+		}
+		return http.StatusOK
+	})
+	app.Start()
+	start(t, sourceOf(cluster), app.variable(), inKeyOrder, "SIDEPOST_NATS_STREAM=ORDERS").awaitStatus(subscription, ackedAtLeast(len(texts)))
+	app.await(2 * len(texts))
+}
+
+func TestLargeOrderedBacklogDoesNotOverrunTheConnection(t *testing.T) {
+	t.Parallel()
+	app := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
+	t.Cleanup(app.Close)
+	cluster := natstest.Start(t, 1)
+	p := start(t, sourceOf(cluster), inKeyOrder)
+	var messages []*pubsub.Message
+	data := make([]byte, 100_000)
+	for i := range 1500 {
+		messages = append(messages, &pubsub.Message{Data: data, OrderingKey: fmt.Sprint(i % 300)})
+	}
+	p.client().publishMessages(messages...)
+	p.stop()
+	p.restart("SIDEPOST_PUSH_ENDPOINT=" + app.URL)
+	p.awaitStatus(subscription, ackedAtLeast(len(messages)))
+	if strings.Contains(p.log.String(), "lost the connection") {
+		t.Error("the server dropped it as a slow consumer")
+	}
+}
+
+func TestStoppedNATSServerIsNamedAsTheCause(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.Start(t, 1)
+	p := start(t, sourceOf(cluster), serve(t, accept).variable())
+	cluster.Shutdown()
+	wantText(t, p.awaitStatus(subscription, func(s report.Subscription) bool { return s.State == "UNAVAILABLE" }).Problem, "no connection to NATS")
 }

@@ -23,19 +23,24 @@ func (p *process) operate(args ...string) result {
 }
 
 // awaitStatus waits until the status command shows what is wanted of a subscription.
-func (p *process) awaitStatus(name string, wanted func(report.Subscription) bool) {
+func (p *process) awaitStatus(name string, wanted func(report.Subscription) bool) (found report.Subscription) {
 	p.t.Helper()
 	eventually(p.t, "the status of "+name, func() bool {
 		var got report.Process
 		must(p.t, json.Unmarshal([]byte(p.operate("status", "--json").success(p.t)), &got))
-		for _, s := range got.Subscriptions {
-			if strings.HasSuffix(s.Name, name) && wanted(s) {
+		for _, found = range got.Subscriptions {
+			if strings.HasSuffix(found.Name, name) && wanted(found) {
 				return true
 			}
 		}
 		time.Sleep(100 * time.Millisecond)
 		return false
 	})
+	return found
+}
+
+func ackedAtLeast(n int) func(report.Subscription) bool {
+	return func(s report.Subscription) bool { return s.Acked >= uint64(n) }
 }
 
 func backlogOf(n uint64) func(report.Subscription) bool {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+
+	"cloud.google.com/go/pubsub/v2"
 )
 
 // refusingUntil refuses every push until mended is set, and one of "poison" even then.
@@ -75,4 +77,32 @@ func TestRedriveOnExternalSources(t *testing.T) {
 		t.Parallel()
 		onBothOrderings(t, func(t *testing.T, env ...string) { test(t, nil, env...) })
 	})
+}
+
+func TestRedrivenMessagesKeepTheirIDsAndOrder(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	app := serve(t, refusingUntil(&mended))
+	p := start(t, app.variable(), withDeadLetters, inKeyOrder)
+	c := p.client()
+	crowded := &pubsub.Message{Data: []byte("crowded"), OrderingKey: "b", Attributes: map[string]string{}}
+	for _, key := range numbered("a", 100) {
+		crowded.Attributes[key] = "x"
+	}
+	ids := c.publishMessages(append(keyed("a", "first", "second", "poison", "held"), crowded)...)
+	p.awaitStatus(deadSubscription, backlogOf(5))
+	c.pull(deadSubscription, 5) // another reader's leases hide nothing
+	mended.Store(true)
+	before := len(app.received())
+
+	got := p.operate("redrive", "events-sub")
+	got.wantFault(t, "418")
+	wantText(t, got.stdout, "3 delivered, 2 failed")
+	redriven := map[string][]string{}
+	for _, push := range app.received()[before:] {
+		redriven[push.Message.OrderingKey] = append(redriven[push.Message.OrderingKey], push.Message.ID)
+	}
+	if !slices.Equal(redriven["a"], ids[:3]) || !slices.Equal(redriven["b"], ids[4:]) {
+		t.Errorf("published as %v, but redriven as %v", ids, redriven)
+	}
 }

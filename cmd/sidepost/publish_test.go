@@ -18,13 +18,14 @@ import (
 
 // A recorder confirms requests that are within Pub/Sub's limits.
 type recorder struct {
+	flags    messageFlags
 	data     []string
 	requests int
 	failAt   int // the request to refuse, from 1
 }
 
 func (r *recorder) publish(input io.Reader) error {
-	return publishLines(input, io.Discard, "projects/p/topics/orders", messageFlags{}, func(request *pubsubpb.PublishRequest) ([]string, error) {
+	return publishLines(input, io.Discard, "projects/p/topics/orders", r.flags, func(request *pubsubpb.PublishRequest) ([]string, error) {
 		if r.requests++; r.requests == r.failAt {
 			return nil, errors.New("refused")
 		}
@@ -110,6 +111,23 @@ func TestFailureSaysHowFarItGot(t *testing.T) {
 		r := recorder{failAt: c.failAt}
 		if err := r.publish(c.input); err == nil || err.Error() != c.want {
 			t.Errorf("%s: got %v, want %s", name, err, c.want)
+		}
+	}
+}
+
+func TestJSONThatSpansLinesNeedsWhole(t *testing.T) {
+	const pretty = "{\r\n  \"a\": 1\r\n}\r\n"
+	var r recorder
+	if err := r.publish(strings.NewReader("\ufeff" + pretty)); err == nil || !strings.Contains(err.Error(), "--whole") || r.requests > 0 {
+		t.Errorf("published %q, %v", r.data, err)
+	}
+	if err := r.publish(strings.NewReader("{\"a\":1}\n[INFO] a\n{\n")); err != nil || len(r.data) != 3 {
+		t.Errorf("published %q, %v; want three lines", r.data, err)
+	}
+	for saved, want := range map[string]string{"\ufeff" + pretty: pretty, "\xff\xfe\x00\n": "\xff\xfe\x00\n"} {
+		r = recorder{flags: messageFlags{Whole: true}}
+		if err := r.publish(strings.NewReader(saved)); err != nil || !slices.Equal(r.data, []string{want}) {
+			t.Errorf("%q gave %q, %v", saved, r.data, err)
 		}
 	}
 }

@@ -232,6 +232,17 @@ func TestRefusalsThatSlowingDownCannotCureAreTolerated(t *testing.T) {
 	}
 }
 
+func TestAColdStartDoesNotSetTheRate(t *testing.T) {
+	requests := 0
+	app := application{workers: fixed(4), allows: func(*simulation) bool { requests++; return requests%4 != 2 }, handler: handler{4 * time.Second, spreads["even"]}}
+	s := start(0, app, Options{}, 1)
+	s.run(time.Second)
+	s.handler.mean = ms
+	if r := s.run(10 * time.Second); r.passed < 1000 {
+		t.Errorf("%d passed in the ten seconds after a slow first request", r.passed)
+	}
+}
+
 func TestAWindowThatGoesUnusedShrinks(t *testing.T) {
 	s := start(0, application{workers: fixed(500), handler: handler{100 * ms, spreads["even"]}}, Options{}, 1)
 	s.run(5 * time.Second)

@@ -13,6 +13,7 @@ type spacing struct {
 	settled     time.Duration
 	cycle, past usage
 	cycles      int
+	guessed     bool // settled comes from a latency, since no whole cycle has been measured
 	waiting     bool // a request has been held back since the last one started
 
 	backoff            float64 // the factor on the gap after a refusal
@@ -34,6 +35,8 @@ const (
 	runBackoff   = 1.5
 	maxGap       = time.Minute
 	maxPatience  = 2 * time.Second
+	// coldFactor is more than the handler times of one application usually differ by.
+	coldFactor = 100
 )
 
 func (s *spacing) gap(now time.Time) time.Duration {
@@ -69,6 +72,7 @@ func (s *spacing) settle(guess time.Duration, now time.Time) {
 		s.past = usage{s.cycle.accepted * recent, s.cycle.elapsed * recent}
 	}
 	s.cycles++
+	s.guessed = s.settled == 0
 	s.settled, s.cycle = max(guess, time.Microsecond), usage{}
 	s.backoff, s.refused, s.runBegan, s.runEnded = firstBackoff, true, now, now
 }
@@ -80,9 +84,10 @@ func (s *spacing) backOff(guess time.Duration, now time.Time) {
 	s.backoff, s.refused, s.runEnded = min(s.backoff*runBackoff, float64(maxGap/time.Microsecond)), true, now
 }
 
-// liftIfIdle ends a limit that has risen far without a refusal.
-func (s *spacing) liftIfIdle(now time.Time) {
-	if s.settled > 0 && s.gap(now) < s.settled/8 {
+// passed ends a limit that has risen far without a refusal, or that was guessed
+// from requests far slower than this one, as those of a cold start are.
+func (s *spacing) passed(latency time.Duration, now time.Time) {
+	if s.settled > 0 && s.gap(now) < s.settled/8 || s.guessed && latency < s.settled/coldFactor {
 		*s = spacing{}
 	}
 }

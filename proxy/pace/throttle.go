@@ -84,7 +84,7 @@ func (t *throttle) passed(r Request, running int, now time.Time) {
 	t.accepted[0] = max(t.accepted[0], accepted)
 	t.passes++
 	t.ceiling.passed(accepted)
-	t.rate.liftIfIdle(now)
+	t.rate.passed(now.Sub(r.started), now)
 }
 
 func (t *throttle) refused(r Request, running int, now time.Time) {

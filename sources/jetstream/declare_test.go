@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/sidepost/sidepost/internal/standin/natstest"
 )
 
@@ -51,5 +53,15 @@ func TestRedeclaringKeepsWhatOthersNeed(t *testing.T) {
 	stream := ordersStream(t, b)
 	if info := stream.CachedInfo(); info.State.Consumers != 2 || info.Config.MaxAge != 48*time.Hour {
 		t.Errorf("%d consumers, and messages are kept for %v", info.State.Consumers, info.Config.MaxAge)
+	}
+}
+
+func TestAccountThatRequiresSizes(t *testing.T) {
+	c := natstest.Start(t, 1)
+	mustDeclare := func() *Broker { return mustDeclareOrders(t, c, 0, ordersSub("ship", true, time.Hour)) }
+	c.LimitAccount(server.JetStreamAccountLimits{MaxBytesRequired: true, MaxStore: 1 << 30, MaxMemory: -1, MaxStreams: -1, MaxConsumers: -1})
+	mustDeclare()
+	if size := ordersStream(t, mustDeclare()).CachedInfo().Config.MaxBytes; size != 1<<30/topicsPerAccount {
+		t.Errorf("the stream may take %d bytes", size)
 	}
 }

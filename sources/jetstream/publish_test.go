@@ -1,12 +1,14 @@
 package jetstream
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"google.golang.org/grpc/codes"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/sidepost/sidepost/internal/standin/natstest"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/proxy"
 )
 
 func TestPublishedIDsNameTheStoredMessages(t *testing.T) {
@@ -91,5 +94,42 @@ func TestBatchBeyondTheServersLimitNamesTheSetting(t *testing.T) {
 	}
 	if stored := ordersStream(t, b).CachedInfo().State.Msgs; stored != limit {
 		t.Errorf("the stream has %d messages, want %d", stored, limit)
+	}
+}
+
+func TestEachLetterIsForwardedOrRefusedAlone(t *testing.T) {
+	keeper := ordersSub("keeper", false, time.Hour)
+	keeper.Filter = "attributes:kept"
+	b := mustDeclareOrders(t, natstest.Start(t, 1), 0, keeper)
+	kept := message.Attributes{{Key: "kept"}}
+	err := b.forward(t.Context(), ordersTopic, []message.Message{
+		{Data: []byte("filtered out")}, {Data: []byte("good"), Attributes: kept}, {Data: make([]byte, b.conn.MaxPayload()), Attributes: kept},
+	})
+	refused, _ := errors.AsType[*proxy.Refused](err)
+	if refused == nil || len(refused.Guilty) != 2 || !strings.Contains(refused.Guilty[0], "discard") || !strings.Contains(refused.Guilty[2], "max_payload") {
+		t.Errorf("got %#v", err)
+	}
+	if stored := ordersStream(t, b).CachedInfo().State.Msgs; stored != 1 {
+		t.Errorf("the stream has %d letters, want 1", stored)
+	}
+}
+
+func TestTopicsShareNoID(t *testing.T) {
+	b, err := Connect(t.Context(), Options{URLs: []string{natstest.Start(t, 1).URL()}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	topics := []*pubsubpb.Topic{{Name: ordersTopic}, {Name: ordersTopic + "-dead"}}
+	if err := b.Declare(t.Context(), topics, nil); err != nil {
+		t.Fatal(err)
+	}
+	seen := map[uint64]bool{}
+	for _, topic := range topics {
+		ids, err := b.Publish(t.Context(), topic.Name, []message.Message{{Data: []byte("x")}})
+		if err != nil || seen[ids[0]] {
+			t.Fatalf("got IDs %v, %v", ids, err)
+		}
+		seen[ids[0]] = true
 	}
 }

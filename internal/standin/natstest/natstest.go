@@ -81,6 +81,16 @@ func (c *Cluster) add(options *server.Options) *server.Server {
 	return s
 }
 
+// LimitAccount sets the limits of the account that clients use.
+func (c *Cluster) LimitAccount(limits server.JetStreamAccountLimits) {
+	c.tb.Helper()
+	for _, s := range c.servers {
+		if err := s.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits}); err != nil {
+			c.tb.Fatal(err)
+		}
+	}
+}
+
 // URL lists every node's address, separated by commas.
 func (c *Cluster) URL() string { return strings.Join(c.urls, ",") }
 
@@ -111,6 +121,13 @@ func (c *Cluster) StreamLeader(stream string) *server.Server {
 func (c *Cluster) ShutdownStreamLeader(stream string) {
 	c.tb.Helper()
 	shutdown(c.StreamLeader(stream))
+}
+
+// Shutdown stops every node for good.
+func (c *Cluster) Shutdown() {
+	for _, s := range c.servers {
+		shutdown(s)
+	}
 }
 
 // await returns the first running node that matches.
