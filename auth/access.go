@@ -2,12 +2,14 @@ package auth
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
+	"context"
 	"errors"
 	"net/http"
 	"net/url"
 	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/internal/netguard"
 )
@@ -15,34 +17,37 @@ import (
 // Access decides who may use a listener. It goes by where that listens, never
 // by where a call comes from, since a service mesh forwards from loopback.
 type Access struct {
-	// Token, if set, must come with every call.
-	Token string
+	Callers *Callers
 	// Loopback says that the listener is on a loopback address.
 	Loopback bool
 }
 
 // The reasons for refusing a call.
 var (
-	ErrNoToken     = errors.New(`this address needs the value of SIDEPOST_API_TOKEN, sent as "Authorization: Bearer TOKEN"`)
+	ErrNoToken     = status.Error(codes.Unauthenticated, `this address needs SIDEPOST_API_TOKEN or a token of SIDEPOST_API_TOKEN_FILE, sent as "Authorization: Bearer TOKEN"`)
 	ErrForeignHost = errors.New("a loopback address answers only to localhost, 127.0.0.1 or [::1]; to use another name, listen beyond loopback")
 	ErrCrossOrigin = errors.New("web pages from another origin may not call this address")
 )
 
-// CheckToken checks the value of an Authorization header. A browser can give
-// the token as the password of Basic authentication.
-func (a Access) CheckToken(authorization string) error {
-	if a.Token == "" {
-		return nil
+// Authorize returns the name of whoever sent an Authorization header, if they may
+// call the method, or else a gRPC status. A browser can give the token as the
+// password of Basic authentication.
+func (a Access) Authorize(authorization, method string) (name string, err error) {
+	if a.Callers == nil {
+		return "anonymous", nil
 	}
 	scheme, given, _ := strings.Cut(authorization, " ")
 	if !strings.EqualFold(scheme, "Bearer") {
 		_, given, _ = (&http.Request{Header: http.Header{"Authorization": {authorization}}}).BasicAuth()
 	}
-	want, got := sha256.Sum256([]byte(a.Token)), sha256.Sum256([]byte(given))
-	if subtle.ConstantTimeCompare(want[:], got[:]) == 0 {
-		return ErrNoToken
+	caller, found := a.Callers.find(given)
+	switch {
+	case !found:
+		return "", ErrNoToken
+	case !caller.Role.Allows(method):
+		return caller.Name, status.Errorf(codes.PermissionDenied, "token %q has the role %s, which does not allow %.100s", caller.Name, caller.Role, method)
 	}
-	return nil
+	return caller.Name, nil
 }
 
 // CheckOrigin refuses a request that a foreign web page may have made.
@@ -63,17 +68,29 @@ func (a Access) CheckOrigin(r *http.Request) error {
 
 var sameOrigin = http.NewCrossOriginProtection()
 
-// Guard passes to next only the requests that pass both checks.
+type callerKey struct{}
+
+// CallerOf returns the name of whoever made a request that has passed Guard.
+func CallerOf(r *http.Request) string {
+	name, _ := r.Context().Value(callerKey{}).(string)
+	return name
+}
+
+// Guard passes to next only an admin's requests that no foreign page has made.
 func (a Access) Guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch err := cmp.Or(a.CheckOrigin(r), a.CheckToken(r.Header.Get("Authorization"))); {
+		name, err := a.Authorize(r.Header.Get("Authorization"), "the console or the commands")
+		switch err := cmp.Or(a.CheckOrigin(r), err); {
 		case err == nil:
-			next.ServeHTTP(w, r)
-		case errors.Is(err, ErrNoToken):
-			w.Header().Set("WWW-Authenticate", `Basic realm="Sidepost: any user name, and the API token as password"`)
-			http.Error(w, err.Error(), http.StatusUnauthorized)
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, name)))
+		// Only after a 401 does a browser ask for another token.
+		case errors.Is(err, ErrNoToken), status.Code(err) == codes.PermissionDenied && r.Header.Get("Sec-Fetch-Dest") == "document":
+			if r.Header.Get("Sec-Fetch-Dest") != "empty" { // a prompt would stall a page's poll, and come back every second
+				w.Header().Set("WWW-Authenticate", `Basic realm="Sidepost: any user name, and an admin's token as password"`)
+			}
+			http.Error(w, status.Convert(err).Message(), http.StatusUnauthorized)
 		default:
-			http.Error(w, err.Error(), http.StatusForbidden)
+			http.Error(w, status.Convert(err).Message(), http.StatusForbidden)
 		}
 	})
 }

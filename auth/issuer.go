@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -8,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/big"
 	"net/http"
 	"net/url"
@@ -16,6 +18,8 @@ import (
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/sidepost/sidepost/internal/textfile"
 )
 
 // The paths that an Issuer serves, below its URL. The keys are where Google has them.
@@ -31,11 +35,12 @@ const tokenLife = time.Hour
 type IssuerOptions struct {
 	// URL is the iss claim, and where receivers reach the Issuer's handler.
 	URL string
-	// KeyFile is an RSA private key in PEM form.
+	// KeyFile holds RSA private keys in PEM form, and is read again when it changes.
 	KeyFile string
 	// DataDir keeps a generated key if there is no KeyFile. With neither, the
 	// key lasts only as long as the process.
 	DataDir string
+	Log     *slog.Logger
 }
 
 // An Issuer signs tokens that have Google's claims with a key of its own, and
@@ -43,10 +48,7 @@ type IssuerOptions struct {
 type Issuer struct {
 	url     string
 	path    string // of url, without a final slash
-	dataDir string
-
-	mu  sync.Mutex
-	key *signingKey
+	keyring keyring
 }
 
 // ParseIssuerURL holds text to what OpenID Connect allows of an issuer, and also takes plain HTTP.
@@ -65,48 +67,62 @@ func NewIssuer(opts IssuerOptions) (*Issuer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("SIDEPOST_OIDC_ISSUER %w", err)
 	}
-	issuer := &Issuer{url: opts.URL, path: strings.TrimSuffix(u.Path, "/"), dataDir: opts.DataDir}
+	issuer := &Issuer{url: opts.URL, path: strings.TrimSuffix(u.Path, "/"), keyring: keyring{dataDir: opts.DataDir}}
 	if opts.KeyFile != "" {
-		if issuer.key, err = readKey(opts.KeyFile); err != nil {
-			return nil, fmt.Errorf("SIDEPOST_OIDC_KEY_FILE: %w", err)
+		changed := logChange(cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), "SIDEPOST_OIDC_KEY_FILE")
+		if issuer.keyring.file, err = textfile.Watch(opts.KeyFile, parseKeys, changed); err != nil {
+			return nil, fmt.Errorf("SIDEPOST_OIDC_KEY_FILE %s: %w", opts.KeyFile, err)
 		}
+		_, _, err = issuer.keyring.current() // so that a later key counts as new
 	}
-	return issuer, nil
-}
-
-func (i *Issuer) signingKey() (*signingKey, error) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	var err error
-	if i.key == nil {
-		i.key, err = ownKey(i.dataDir)
-	}
-	return i.key, err
+	return issuer, err
 }
 
 // Tokens implements Signer.
 func (i *Issuer) Tokens(account, audience string) TokenSource {
-	return &cache{mint: func(context.Context) (string, time.Time, error) {
-		key, err := i.signingKey()
-		if err != nil {
-			return "", time.Time{}, err
-		}
-		now, id := time.Now().Truncate(time.Second), uniqueID(account)
-		expiry := now.Add(tokenLife)
-		token := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.MapClaims{
-			"iss":            i.url,
-			"aud":            audience,
-			"email":          account,
-			"email_verified": true,
-			"sub":            id,
-			"azp":            id,
-			"iat":            now.Unix(),
-			"exp":            expiry.Unix(),
-		})
-		token.Header["kid"] = key.id
-		signed, err := token.SignedString(key.PrivateKey)
-		return signed, expiry, err
-	}}
+	return &issued{issuer: i, account: account, audience: audience}
+}
+
+// issued caches a token for as long as its key is the one that signs.
+type issued struct {
+	issuer            *Issuer
+	account, audience string
+
+	mu    sync.Mutex
+	key   *signingKey
+	cache *cache
+}
+
+func (s *issued) Token(ctx context.Context) (string, error) {
+	key, _, err := s.issuer.keyring.current()
+	if err != nil {
+		return "", err
+	}
+	s.mu.Lock()
+	if key != s.key {
+		s.key, s.cache = key, &cache{mint: func(context.Context) (string, time.Time, error) { return s.sign(key) }}
+	}
+	tokens := s.cache
+	s.mu.Unlock()
+	return tokens.Token(ctx)
+}
+
+func (s *issued) sign(key *signingKey) (signed string, expiry time.Time, err error) {
+	now, id := time.Now().Truncate(time.Second), uniqueID(s.account)
+	expiry = now.Add(tokenLife)
+	token := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.MapClaims{
+		"iss":            s.issuer.url,
+		"aud":            s.audience,
+		"email":          s.account,
+		"email_verified": true,
+		"sub":            id,
+		"azp":            id,
+		"iat":            now.Unix(),
+		"exp":            expiry.Unix(),
+	})
+	token.Header["kid"] = key.id
+	signed, err = token.SignedString(key.PrivateKey)
+	return signed, expiry, err
 }
 
 // uniqueID stands in for the 21-digit ID that Google gives a service account.
@@ -135,20 +151,29 @@ func (i *Issuer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			SubjectTypes:  []string{"public"},
 		})
 	default:
-		key, err := i.signingKey()
-		switch {
-		case err != nil:
-			// The cause names local paths; the subscription's status has it.
-			http.Error(w, "the signing key is unavailable", http.StatusServiceUnavailable)
-		case is(PEMPath):
-			serveJSON(w, map[string]string{key.id: key.publicPEM})
-		default:
-			serveJSON(w, keySet{"keys": {{
-				"kty": "RSA", "alg": "RS256", "use": "sig", "kid": key.id,
-				"n": base64.RawURLEncoding.EncodeToString(key.N.Bytes()),
-				"e": base64.RawURLEncoding.EncodeToString(big.NewInt(int64(key.E)).Bytes()),
-			}}})
-		}
+		i.serveKeys(w, is(PEMPath))
+	}
+}
+
+func (i *Issuer) serveKeys(w http.ResponseWriter, asPEM bool) {
+	_, keys, err := i.keyring.current()
+	if err != nil { // The cause names local paths; the subscription's status has it.
+		http.Error(w, "the signing key is unavailable", http.StatusServiceUnavailable)
+		return
+	}
+	pems, set := map[string]string{}, keySet{}
+	for _, key := range keys {
+		pems[key.id] = key.publicPEM
+		set["keys"] = append(set["keys"], map[string]string{
+			"kty": "RSA", "alg": "RS256", "use": "sig", "kid": key.id,
+			"n": base64.RawURLEncoding.EncodeToString(key.N.Bytes()),
+			"e": base64.RawURLEncoding.EncodeToString(big.NewInt(int64(key.E)).Bytes()),
+		})
+	}
+	if asPEM {
+		serveJSON(w, pems)
+	} else {
+		serveJSON(w, set)
 	}
 }
 
@@ -164,8 +189,6 @@ type keySet map[string][]map[string]string
 
 func serveJSON[T discovery | keySet | map[string]string](w http.ResponseWriter, document T) {
 	w.Header().Set("Content-Type", "application/json")
-	// Google's verifiers fetch the keys for every token without this, and with
-	// it do not notice a new key until it runs out.
-	w.Header().Set("Cache-Control", "public, max-age=300")
+	w.Header().Set("Cache-Control", fmt.Sprint("public, max-age=", keysMaxAge.Seconds()))
 	_ = json.NewEncoder(w).Encode(document) // It fails only if the client has gone.
 }

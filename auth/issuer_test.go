@@ -131,7 +131,7 @@ func TestIssuerSettingsAreCheckedAtOnce(t *testing.T) {
 
 func writeFile(t *testing.T, text string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), keyFileName)
+	path := filepath.Join(t.TempDir(), OwnKeyFile)
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}

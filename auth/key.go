@@ -11,18 +11,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/golang-jwt/jwt/v5"
 
 	"github.com/sidepost/sidepost/internal/disk"
+	"github.com/sidepost/sidepost/internal/textfile"
 )
 
-const (
-	keyBits     = 2048
-	keyFileName = "oidc-key.pem"
-)
+const keyBits = 2048
+
+// OwnKeyFile is the name, in the data folder, of the key that an Issuer generates.
+const OwnKeyFile = "oidc-key.pem"
 
 type signingKey struct {
 	*rsa.PrivateKey
@@ -44,26 +44,47 @@ func newSigningKey(private *rsa.PrivateKey) (*signingKey, error) {
 	}, nil
 }
 
+// parseKeys reads every key of a PEM file.
+func parseKeys(text []byte) (keys []*signingKey, err error) {
+	const begin, remedy = "-----BEGIN", "make one with `openssl genrsa -out key.pem 2048`"
+	// Splitting first notices a cut key, and parts files that were joined without a final newline.
+	blocks := bytes.Split(text, []byte(begin))[1:]
+	if len(blocks) == 0 {
+		return nil, errors.New("it holds no RSA private key in PEM form; " + remedy)
+	}
+	for i, block := range blocks {
+		private, err := jwt.ParseRSAPrivateKeyFromPEM(append([]byte(begin), block...))
+		if err != nil {
+			return nil, fmt.Errorf("key %d is not a whole, unencrypted RSA private key in PEM form; %s", i+1, remedy)
+		}
+		if bits := private.N.BitLen(); bits < keyBits {
+			return nil, fmt.Errorf("key %d has %d bits and needs at least %d; %s", i+1, bits, keyBits, remedy)
+		}
+		key, err := newSigningKey(private)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, key)
+	}
+	return keys, nil
+}
+
 func readKey(path string) (*signingKey, error) {
-	const remedy = "make one with `openssl genrsa -out key.pem 2048`"
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the OIDC key: %w", err)
 	}
-	private, err := jwt.ParseRSAPrivateKeyFromPEM(bytes.TrimPrefix(text, []byte("\uFEFF")))
+	keys, err := parseKeys(text)
 	if err != nil {
-		return nil, fmt.Errorf("OIDC key %s is not an unencrypted RSA private key in PEM form; %s", path, remedy)
+		return nil, fmt.Errorf("OIDC key %s: %w", path, err)
 	}
-	if bits := private.N.BitLen(); bits < keyBits {
-		return nil, fmt.Errorf("OIDC key %s has %d bits and needs at least %d; %s", path, bits, keyBits, remedy)
-	}
-	return newSigningKey(private)
+	return keys[0], nil
 }
 
 // ownKey returns the key kept in dir, which it creates the first time. With no
 // dir the key is new and is not stored.
 func ownKey(dir string) (*signingKey, error) {
-	path := filepath.Join(dir, keyFileName)
+	path := filepath.Join(dir, OwnKeyFile)
 	if dir != "" {
 		if key, err := readKey(path); !errors.Is(err, fs.ErrNotExist) {
 			return key, err

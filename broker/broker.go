@@ -73,6 +73,24 @@ type Broker struct {
 
 // Open creates or recovers the broker in dir.
 func Open(dir string, opts Options) (*Broker, error) {
+	if err := checkRestored(dir); err != nil {
+		return nil, err
+	}
+	b, err := openLocked(dir, opts)
+	if err != nil {
+		return nil, err
+	}
+	// The reserve comes before any publish, since a small volume can fill at once.
+	_ = b.reserved().Release() // one that a crash left may be incomplete; if it stays, it is better than none
+	_ = b.keepReserve()        // maintain tries again, and reports a failure
+	var ctx context.Context
+	ctx, b.stop = context.WithCancel(context.Background())
+	b.tasks.Go(func() { b.maintain(ctx) })
+	return b, nil
+}
+
+// openLocked locks and loads a folder, and starts nothing.
+func openLocked(dir string, opts Options) (*Broker, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	opts.FS = cmp.Or(opts.FS, disk.OS)
 	opts.SegmentBytes = cmp.Or(opts.SegmentBytes, segmentBytes(opts.MaxBytes))
@@ -94,12 +112,6 @@ func Open(dir string, opts Options) (*Broker, error) {
 	if err := b.load(); err != nil {
 		return nil, errors.Join(err, b.closeFiles())
 	}
-	// The reserve comes before any publish, since a small volume can fill at once.
-	_ = b.reserved().Release() // one that a crash left may be incomplete; if it stays, it is better than none
-	_ = b.keepReserve()        // maintain tries again, and reports a failure
-	var ctx context.Context
-	ctx, b.stop = context.WithCancel(context.Background())
-	b.tasks.Go(func() { b.maintain(ctx) })
 	return b, nil
 }
 

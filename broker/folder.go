@@ -22,6 +22,7 @@ import (
 //	state.db        resources and progress (store.go); its lock is the folder's
 //	topics/<id>/    one topic's log (package seglog)
 //	reserve         while the broker runs, space to give up when the disk is full
+//	RESTORING       while a restore has not finished; its lock is that restore's
 //	damaged/        the originals of what Repair has changed; nothing reads it
 const (
 	formatFile    = "FORMAT"
@@ -30,6 +31,7 @@ const (
 	stateFile     = "state.db"
 	topicsFolder  = "topics"
 	reserveFile   = "reserve"
+	restoringFile = "RESTORING"
 	damagedFolder = "damaged"
 )
 
@@ -135,8 +137,12 @@ func writeMarker(dir string) error {
 	if err := errors.Join(err, f.Sync(), f.Close(), disk.OS.SyncDir(dir)); err != nil {
 		return err
 	}
+	return syncParent(disk.OS, dir)
+}
+
+func syncParent(fsys disk.FS, dir string) error {
 	// A parent that we may not read is one that we did not make the folder in.
-	if err := disk.OS.SyncDir(filepath.Join(dir, "..")); !errors.Is(err, fs.ErrPermission) {
+	if err := fsys.SyncDir(filepath.Join(dir, "..")); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 	return nil

@@ -45,6 +45,10 @@ func (b *Broker) load() error {
 			return s.loadProgress(value)
 		})},
 		{failuresBucket, ofSubscription((*Subscription).loadFailures)},
+		{pausesBucket, ofSubscription(func(s *Subscription, _ []byte) error {
+			s.paused.Store(true)
+			return nil
+		})},
 		{snapshotsBucket, b.loadSnapshot},
 		{policiesBucket, b.loadPolicy},
 		{schemasBucket, b.loadSchema},

@@ -103,6 +103,9 @@ func (s *Subscription) runPass(plan func() (pass, error)) (p pass, due time.Time
 	if p, err = plan(); err != nil {
 		return p, due, err
 	}
+	if s.Paused() {
+		p.room = Room{}
+	}
 	b := &s.backlog
 	p.filter, p.backlog, p.budget, p.now = s.filter, b, passBytes, time.Now()
 	if !p.hasRoom() {

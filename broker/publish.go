@@ -20,8 +20,7 @@ func (b *Broker) Publish(topic string, messages []message.Message) ([]uint64, er
 		return nil, err
 	}
 	if b.atMaxBytes() {
-		return nil, status.Errorf(codes.ResourceExhausted,
-			"the data folder holds %d bytes, and SIDEPOST_MAX_DISK_BYTES allows %d; let subscriptions catch up, or raise it", b.bytes.Load(), b.opts.MaxBytes)
+		return nil, b.Refusing()
 	}
 	var first uint64
 	err = errDiskFull
@@ -49,6 +48,25 @@ func (b *Broker) Publish(topic string, messages []message.Message) ([]uint64, er
 		ids[i] = runs.id(first + uint64(i))
 	}
 	return ids, nil
+}
+
+// Refusing returns why publishes are refused now, or nil.
+func (b *Broker) Refusing() error {
+	if b.atMaxBytes() {
+		return status.Errorf(codes.ResourceExhausted,
+			"the data folder has reached SIDEPOST_MAX_DISK_BYTES, which is %d; let subscriptions catch up, or raise it", b.opts.MaxBytes)
+	}
+	if b.diskFull.Load() {
+		return notStored(errDiskFull)
+	}
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	for name, t := range b.topics {
+		if t.refusing.Load() {
+			return status.Errorf(codes.ResourceExhausted, "the disk failed the last publish to %s; the log has the cause", name)
+		}
+	}
+	return nil
 }
 
 var errDiskFull = errors.New("the disk is full")

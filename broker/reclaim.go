@@ -91,15 +91,25 @@ func (s *Subscription) needs(span seglog.Span) bool {
 	return !s.Settings().GetDetached() && s.backlog.next(span.First) < span.End
 }
 
+// removeRetired leaves the segments that a backup has yet to copy.
 func (b *Broker) removeRetired(t *topic) {
-	if len(t.retired) == 0 {
+	var free, pinned []seglog.Segment
+	var pinnedBytes int64
+	for _, s := range t.retired {
+		if t.pins[s.First] > 0 {
+			pinned, pinnedBytes = append(pinned, s), pinnedBytes+s.Bytes
+		} else {
+			free = append(free, s)
+		}
+	}
+	if len(free) == 0 {
 		return
 	}
-	if err := t.log.Remove(t.retired); err != nil {
+	if err := t.log.Remove(free); err != nil {
 		b.opts.Log.Error("cannot reclaim disk", "topic", t.name(), "error", err)
 		return
 	}
-	t.retired = nil
-	t.leaving.Store(0)
+	t.retired = pinned
+	t.leaving.Store(pinnedBytes)
 	b.recount(t)
 }

@@ -26,7 +26,10 @@ func Repair(dir, project string, report func(line string)) error {
 	if _, err := os.Stat(r.topicsDir()); err != nil {
 		return fmt.Errorf("%s is not a data folder: %w; set SIDEPOST_DATA_DIR to the one to repair", dir, err)
 	}
-	var err error
+	err := checkRestored(dir)
+	if err != nil {
+		return err
+	}
 	if r.db, _, err = openFolder(dir); err == nil {
 		defer r.db.Close()
 		err = r.read(r.db)

@@ -23,7 +23,7 @@ type storedSubscription struct {
 
 // mend repairs every log, and makes the values agree with the logs and each other.
 func (r *repair) mend() error {
-	for _, bucket := range []string{progressBucket, failuresBucket} {
+	for _, bucket := range subscriptionBuckets {
 		for id := range r.values[bucket] {
 			if r.values[subscriptionsBucket][id] == nil {
 				r.sayf("%s: subscription %d is lost, so its %s entry is dropped", r.statePath(), id, bucket)

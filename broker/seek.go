@@ -22,6 +22,49 @@ func (s *Subscription) SeekToTime(t time.Time) error {
 	return s.seek(to)
 }
 
+// Purge acks the messages published before t, and returns how many that is. With dryRun it only counts.
+func (s *Subscription) Purge(t time.Time, dryRun bool) (uint64, error) {
+	s.broker.writing.Lock()
+	defer s.broker.writing.Unlock()
+	first, err := s.topic.log.SeqAt(t)
+	if err != nil {
+		return 0, readError(err)
+	}
+	return s.seekIfItMatters(dryRun, func(current unacked) unacked {
+		return unacked{current.between(first, current.horizon), max(first, current.horizon)}
+	})
+}
+
+// Replay is like Purge, but makes the retained messages from t on unacked. Unlike
+// a seek, it keeps the older ones that are waiting.
+func (s *Subscription) Replay(t time.Time, dryRun bool) (uint64, error) {
+	s.broker.writing.Lock()
+	defer s.broker.writing.Unlock()
+	at, err := s.backlogAt(t)
+	if err != nil {
+		return 0, readError(err)
+	}
+	return s.seekIfItMatters(dryRun, func(current unacked) unacked {
+		to := at(unacked{current.set.Clone(), current.horizon})
+		to.set.Or(current.set)
+		return to
+	})
+}
+
+// seekIfItMatters takes the lock, and returns how many messages the seek acks or brings back.
+func (s *Subscription) seekIfItMatters(dryRun bool, replace func(unacked) unacked) (uint64, error) {
+	s.mu.Lock()
+	s.backlog.extendTo(s.topic.log.End())
+	to, err := replace(s.backlog.unacked), s.usable()
+	end := s.backlog.horizon
+	changed := roaring64.Xor(to.between(0, end), s.backlog.set).GetCardinality()
+	s.mu.Unlock()
+	if err != nil || dryRun || changed == 0 {
+		return changed, err
+	}
+	return changed, s.seek(replace)
+}
+
 // backlogAt returns what a seek to t makes of a backlog. That needs the lock, and changes nothing.
 func (s *Subscription) backlogAt(t time.Time) (func(unacked) unacked, error) {
 	now, log := time.Now(), s.topic.log
@@ -127,10 +170,7 @@ func (s *Subscription) restart(from unacked) {
 func (s *Subscription) Detach() error {
 	s.broker.writing.Lock()
 	defer s.broker.writing.Unlock()
-	s.mu.Lock()
-	err := s.usable()
-	s.mu.Unlock()
-	if err != nil {
+	if err := s.checkUsable(); err != nil {
 		return err
 	}
 	settings, origin := proto.CloneOf(s.Settings()), s.Origin()

@@ -32,6 +32,7 @@ import (
 // Format 2 adds these buckets. A folder of format 1 is marked 2 when it first needs one.
 //
 //	numberings     by topic: repeated 1 {1 sequence number  2 message ID}
+//	pauses         by subscription: nothing; that there is a value says it
 //
 // An unacked set is a portable 64-bit Roaring bitmap of sequence numbers;
 // everything from the horizon on is unacked too.
@@ -45,6 +46,7 @@ const (
 	policiesBucket      = "policies"
 	schemasBucket       = "schemas"
 	numberingsBucket    = "numberings"
+	pausesBucket        = "pauses"
 	reserveBucket       = "reserve" // only after a crash while the folder was set up
 )
 
@@ -59,9 +61,13 @@ var buckets = []struct{ name, loss string }{
 	{policiesBucket, "an IAM policy is lost, and must be set again"},
 	{schemasBucket, "a schema is lost, and its topics refuse publishes until it is created again"},
 	{numberingsBucket, "a topic's stored messages get other IDs"},
+	{pausesBucket, "a paused subscription delivers again"},
 }
 
-var format2Buckets = []string{numberingsBucket}
+var format2Buckets = []string{numberingsBucket, pausesBucket}
+
+// subscriptionBuckets hold values that go with their subscription.
+var subscriptionBuckets = []string{progressBucket, failuresBucket, pausesBucket}
 
 const idBytes = 8
 

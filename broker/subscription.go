@@ -39,6 +39,7 @@ type Subscription struct {
 	settings atomic.Pointer[pubsubpb.Subscription] // never modified, only replaced
 	filter   *filter.Filter
 	waiters  waiters
+	paused   atomic.Bool
 	// troubleSince is since when nothing could be delivered, in Unix milliseconds, or zero.
 	troubleSince atomic.Int64
 
@@ -187,14 +188,38 @@ func (b *Broker) DeleteSubscription(name string) error {
 }
 
 func (b *Broker) deleteSubscription(s *Subscription) error {
+	writes := []write{{subscriptionsBucket, s.id, nil}, {policiesBucket, s.id, nil}}
+	for _, bucket := range subscriptionBuckets {
+		writes = append(writes, write{bucket, s.id, nil})
+	}
 	return b.change(func() {
 		delete(b.subscriptions, s.name)
 		delete(b.policies, s.id)
 		attached := slices.DeleteFunc(slices.Clone(s.topic.subscriptions()), func(other *Subscription) bool { return other == s })
 		s.topic.attached.Store(&attached)
 		s.end(notFound("subscription", s.name))
-	}, write{subscriptionsBucket, s.id, nil}, write{progressBucket, s.id, nil}, write{failuresBucket, s.id, nil}, write{policiesBucket, s.id, nil})
+	}, writes...)
 }
+
+// Pause durably stops or resumes leasing. Leases that are out can still be settled.
+func (s *Subscription) Pause(on bool) error {
+	s.broker.writing.Lock()
+	defer s.broker.writing.Unlock()
+	if err := s.checkUsable(); err != nil {
+		return err
+	}
+	w := write{pausesBucket, s.id, nil}
+	if on {
+		w.value = []byte{}
+	}
+	return s.broker.change(func() {
+		s.paused.Store(on)
+		s.waiters.wakeAll()
+	}, w)
+}
+
+// Paused reports whether it leases nothing.
+func (s *Subscription) Paused() bool { return s.paused.Load() }
 
 // end takes the lock, and makes every later use of s fail with reason.
 func (s *Subscription) end(reason error) {
@@ -211,6 +236,13 @@ func (s *Subscription) usable() error {
 		return status.Errorf(codes.FailedPrecondition, "subscription %s is detached", s.name)
 	}
 	return s.ended
+}
+
+// checkUsable is usable, and takes the lock.
+func (s *Subscription) checkUsable() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.usable()
 }
 
 // settled wakes readers and the checkpointer after a change to the backlog.

@@ -98,7 +98,7 @@ func (s *Subscription) dropExpired(now time.Time) error {
 func (s *Subscription) expired(now time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.streams > 0 {
+	if s.streams > 0 || s.Paused() {
 		s.active = now
 	}
 	ttl := s.Settings().GetExpirationPolicy().GetTtl()

@@ -34,6 +34,7 @@ type topic struct {
 	snapshots    []*snapshot
 	savedEnd     uint64
 	retired      []seglog.Segment // to delete after the next checkpoint
+	pins         map[uint64]int   // by segment, the backups that have yet to copy it
 	sweptEnd     uint64
 	quiet        bool // nothing was published between the last two sweeps
 }
@@ -52,7 +53,7 @@ func (t *topic) publishTime(seq uint64, otherwise time.Time) time.Time {
 }
 
 func (b *Broker) openTopic(id uint64, settings *pubsubpb.Topic, manifest seglog.Manifest) (*topic, error) {
-	t := &topic{id: id, savedEnd: manifest.End}
+	t := &topic{id: id, savedEnd: manifest.End, pins: map[uint64]int{}}
 	t.settings.Store(settings)
 	t.attached.Store(new([]*Subscription))
 	t.numbering.Store(new(numbering))

@@ -5,11 +5,13 @@ package config
 import (
 	"log/slog"
 	"net"
+	"slices"
 	"strconv"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
+	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/internal/netguard"
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/capability"
@@ -40,6 +42,7 @@ type Config struct {
 	HealthAddress        string `env:"HEALTH_ADDRESS, default=127.0.0.1:9085"`
 	AdminAddress         string `env:"ADMIN_ADDRESS, default=127.0.0.1:9086"`
 	APIToken             string `env:"API_TOKEN"`
+	APITokenFile         string `env:"API_TOKEN_FILE"`
 	AllowAnonymous       bool   `env:"ALLOW_ANONYMOUS"`
 	TLSCertFile          string `env:"TLS_CERT_FILE"`
 	TLSKeyFile           string `env:"TLS_KEY_FILE"`
@@ -76,6 +79,17 @@ type Config struct {
 	Schemas       []*pubsubpb.Schema
 	Topics        []*pubsubpb.Topic
 	Subscriptions []Subscription
+
+	fileCallers []auth.Caller // of APITokenFile, as it was loaded
+}
+
+// TokenFor returns the token that a command shows: APIToken, or else the file's first with the role or an admin's.
+func (c *Config) TokenFor(role auth.Role) string {
+	i := slices.IndexFunc(c.fileCallers, func(caller auth.Caller) bool { return caller.Role == role || caller.Role == auth.Admin })
+	if c.APIToken != "" || i < 0 {
+		return c.APIToken
+	}
+	return c.fileCallers[i].Token
 }
 
 // The values of OIDCSigner.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/internal/netguard"
+	"github.com/sidepost/sidepost/internal/textfile"
 	"github.com/sidepost/sidepost/internal/units"
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/capability"
@@ -77,9 +78,10 @@ func (l *loader) checkMemory() {
 
 func (l *loader) checkListeners() {
 	c := l.config
+	guarded := c.APIToken != "" || c.APITokenFile != ""
 	guard := func(name, address string) {
-		if host, ok := l.hostOf(name, address); ok && !netguard.IsLoopbackHost(host) && c.APIToken == "" && !c.AllowAnonymous {
-			l.report(name, "is reachable beyond loopback: set %sAPI_TOKEN, or %[1]sALLOW_ANONYMOUS=true to let anyone in", prefix)
+		if host, ok := l.hostOf(name, address); ok && !netguard.IsLoopbackHost(host) && !guarded && !c.AllowAnonymous {
+			l.report(name, "is reachable beyond loopback: set %sAPI_TOKEN or %[1]sAPI_TOKEN_FILE, or %[1]sALLOW_ANONYMOUS=true to let anyone in", prefix)
 		}
 	}
 	if c.Source.Has(capability.Publish) {
@@ -90,11 +92,18 @@ func (l *loader) checkListeners() {
 	l.hostOf("HEALTH_ADDRESS", c.HealthAddress)
 	guard("ADMIN_ADDRESS", c.AdminAddress)
 
-	if c.APIToken != "" {
-		l.noEffect(prefix+"API_TOKEN requires every caller to show the token", "ALLOW_ANONYMOUS")
+	if guarded {
+		l.noEffect("every caller must show a token", "ALLOW_ANONYMOUS")
 	}
-	if strings.ContainsFunc(c.APIToken, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		l.report("API_TOKEN", "must be printable ASCII without spaces, to fit in a header")
+	if err := auth.CheckToken(c.APIToken); err != nil {
+		l.report("API_TOKEN", "%v", err)
+	}
+	if c.APITokenFile != "" {
+		if text, err := textfile.Read(c.APITokenFile); err != nil {
+			l.report("API_TOKEN_FILE", "%s", unreadable(err))
+		} else if c.fileCallers, err = auth.ParseTokens(text); err != nil {
+			l.report("API_TOKEN_FILE", "%v", err)
+		}
 	}
 	checkKeyPair("TLS_CERT_FILE", c.TLSCertFile, "TLS_KEY_FILE", c.TLSKeyFile, l.report)
 }

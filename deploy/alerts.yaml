@@ -20,7 +20,7 @@ groups:
       # The only rule to fire when the broker cannot be pulled: nothing is then
       # delivered, and source pubsub has no backlog metrics.
       - alert: SidepostNotDelivering
-        expr: sum without (state) (sidepost_state{state!~"ACTIVE|FAILING|STOPPED"}) > 0
+        expr: sum without (state) (sidepost_state{state!~"ACTIVE|FAILING|PAUSED|STOPPED"}) > 0
         for: 10m
         labels: {severity: critical}
         annotations:

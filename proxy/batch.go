@@ -231,7 +231,7 @@ func (p *Proxy) dropPayloads(b *batch, now time.Time) {
 func (p *Proxy) takeMore(b *batch) bool {
 	var timer *time.Timer
 	idleSince := time.Now()
-	for !b.closed && !p.draining && b.ctx.Err() == nil {
+	for !b.closed && !p.draining && !p.paused && b.ctx.Err() == nil {
 		now, closeAt := time.Now(), b.started.Add(p.shape.Linger)
 		// Without streaming, the linger bounds only the wait: queued messages may still join.
 		if p.shape.Streams && !now.Before(closeAt) {

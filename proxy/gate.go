@@ -36,7 +36,7 @@ func (p *Proxy) window() int {
 // way, it sets the alarm.
 func (p *Proxy) mayStart(now time.Time) bool {
 	p.wantsTurn = false
-	if p.filling != nil || p.draining || p.notReady != nil {
+	if p.filling != nil || p.draining || p.paused || p.notReady != nil {
 		return false
 	}
 	if p.trouble.active() {

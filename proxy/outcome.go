@@ -66,6 +66,7 @@ func (p *Proxy) succeed(b *batch, now time.Time) {
 	p.flow.countDelivered(b.size.Messages, now)
 	p.status.countBatch(b.size.Messages-b.dropped, now.Sub(b.started), now)
 	p.status.Filtered += uint64(b.dropped)
+	p.status.checkErr, p.status.ownRefusals = nil, 0
 }
 
 // noteSent logs a message that is done with in b, and counts it if it was dropped.

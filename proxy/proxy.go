@@ -54,6 +54,10 @@ type Options struct {
 	RateLimit float64
 	// Beside, if set, is a running proxy with the same destination. The two share one pace.
 	Beside *Proxy
+	// Paused starts it as after [Proxy.Pause].
+	Paused bool
+	// Earlier, if set, is the last status of the proxy that this one replaces. Its counts go on.
+	Earlier *Status
 	// Budget is shared with the other proxies of the process. Nil sets no limit.
 	Budget *Budget
 	// Ready is polled, and nothing is pulled or sent while it returns an error.
@@ -91,6 +95,7 @@ type Proxy struct {
 
 	mu       *sync.Mutex // shared by the members of the gate
 	draining bool
+	paused   bool
 	flushing bool // no batch waits for more messages
 	queue    queue
 	flow     flow
@@ -108,7 +113,7 @@ type Proxy struct {
 	evidence      evidence
 	trouble       trouble
 	busyAtPass    uint32 // evidence.passes after the last trouble that was Busy
-	resting       bool   // it is on standby, and needs no message now
+	resting       bool   // it is paused or on standby, and needs no message now
 	notReady      error
 	notReadySince time.Time
 
@@ -145,9 +150,9 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 		histories: histories{seed: maphash.MakeSeed()},
 		leases:    leases{receipts: map[*receipt]struct{}{}, wake: wake.New()},
 		outbox:    outbox{some: wake.New(), enough: wake.New()},
-		status:    Status{Outcomes: map[Class]uint64{}},
-		batches:   map[*batch]struct{}{},
-		arrived:   wake.New(), room: wake.New(), idle: wake.New(),
+		status:    Status{Counts: countsAfter(opts.Earlier)}, paused: opts.Paused,
+		batches: map[*batch]struct{}{},
+		arrived: wake.New(), room: wake.New(), idle: wake.New(),
 	}
 	if opts.Beside != nil && shape.Adaptive {
 		p.mu, p.gate = opts.Beside.mu, opts.Beside.gate
@@ -189,6 +194,15 @@ func (p *Proxy) Flush() {
 	defer p.mu.Unlock()
 	p.flushing = true
 	p.arrived.Send()
+}
+
+// Pause lets the batches under way finish, starts no other, and hands back what
+// waits, until it is called with false. It takes the lock, and does not wait.
+func (p *Proxy) Pause(on bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.paused = on
+	p.advance(time.Now())
 }
 
 // settleGrace is how long Drain goes on past its deadline to settle what is left.

@@ -44,7 +44,7 @@ func (p *Proxy) awaitDestination(ctx context.Context) {
 		err := p.opts.Check(ctx)
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if ctx.Err() != nil || p.status.Batches > 0 {
+		if ctx.Err() != nil || p.evidence.passes > 0 {
 			err = nil
 		}
 		if err != nil && p.status.checkErr == nil {

@@ -135,12 +135,13 @@ const (
 	StateNotFound         State = "NOT_FOUND"
 	StatePermissionDenied State = "PERMISSION_DENIED"
 	StateSchemaMismatch   State = "SCHEMA_MISMATCH"
+	StatePaused           State = "PAUSED"
 	StateStopped          State = "STOPPED"
 )
 
 // AllStates lists every state.
 var AllStates = []State{
-	StateActive, StateUnavailable, StateFailing, StateNotReady, StateNotFound, StatePermissionDenied, StateSchemaMismatch, StateStopped,
+	StateActive, StateUnavailable, StateFailing, StateNotReady, StateNotFound, StatePermissionDenied, StateSchemaMismatch, StatePaused, StateStopped,
 }
 
 // A Class is one of the response classes in Pub/Sub's push metrics.

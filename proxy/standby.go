@@ -43,7 +43,7 @@ func (p *Proxy) standbyFrom() time.Time {
 	}
 }
 
-// followStandby hands everything back between the probes of a long trouble.
+// followStandby hands everything back during a pause, and between the probes of a long trouble.
 func (p *Proxy) followStandby(now time.Time) {
 	from := p.standbyFrom()
 	on := !from.IsZero() && !now.Before(from)
@@ -51,7 +51,7 @@ func (p *Proxy) followStandby(now time.Time) {
 		p.wakeAt(from)
 	}
 	p.trouble.standby.on = on
-	resting := on && p.betweenProbes(now)
+	resting := p.paused || on && p.betweenProbes(now)
 	if sharer, ok := p.source.(Sharer); ok && resting != p.resting {
 		sharer.Standby(resting)
 	}

@@ -3,28 +3,17 @@ package proxy
 import (
 	"cmp"
 	"errors"
-	"maps"
-	"slices"
 	"strings"
 	"time"
-
-	"github.com/sidepost/sidepost/internal/meter"
 )
 
-// LatencyBounds are the upper bounds of the buckets in [Status.Latency].
-var LatencyBounds = [...]time.Duration{
-	time.Millisecond, 5 * time.Millisecond, 25 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond,
-	time.Second, 2500 * time.Millisecond, 10 * time.Second, time.Minute, 10 * time.Minute, time.Hour,
-}
-
 const (
-	keptFailures = 20
 	// A refusal that is not repeated within the longest retry delay no longer
 	// sets the state: its message has expired, or gone to another replica.
 	refusalLife = 11 * time.Minute
 )
 
-// Status is what a proxy is doing, and has done since it started.
+// Status is what a proxy is doing, and has done.
 type Status struct {
 	State State
 	// Problem explains a state other than StateActive.
@@ -36,26 +25,12 @@ type Status struct {
 	Window      int
 	// LimitedBy is what keeps waiting messages from being sent sooner.
 	LimitedBy Limit
-	// Excused counts the failures that spent no attempt.
-	Excused uint64
 	// Down says that the destination takes nothing at all, whatever the message.
 	Down bool
 	// Standby says that the messages are left to other replicas, but for those to probe with.
 	Standby bool
 
-	// Outcomes counts messages, except that an outage counts once per batch.
-	Outcomes     map[Class]uint64
-	Batches      uint64
-	DeadLettered uint64
-	Filtered     uint64 // by the filter or a transform
-	Extensions   uint64
-	// Latency counts committed batches by how long they took; the last bucket has no bound.
-	Latency    [len(LatencyBounds) + 1]uint64
-	LatencySum time.Duration
-
-	Rate meter.Rate // of acked messages
-	// Failures are the most recent, oldest first.
-	Failures []Failure
+	Counts
 
 	sourceErr error
 	checkErr  error
@@ -69,28 +44,20 @@ type Status struct {
 	ownSince, ownRefusedAt time.Time
 }
 
-// A Failure is one failed attempt.
-type Failure struct {
-	Time      time.Time `json:"time"`
-	MessageID string    `json:"messageId"`
-	Attempt   int       `json:"attempt"`
-	Reason    string    `json:"reason"`
-	// Excused says that it spent no attempt.
-	Excused bool `json:"excused,omitempty"`
-}
-
 // Status returns a snapshot. It takes the lock.
 func (p *Proxy) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s, now := p.status, time.Now()
 	p.forgetOldTrouble(now)
-	s.Outcomes, s.Failures = maps.Clone(s.Outcomes), slices.Clone(s.Failures)
+	s.Counts = s.clone()
 	s.Outstanding, s.Window, s.LimitedBy, s.State = p.flow.held, p.window(), p.limit(), StateActive
 	s.Down, s.Standby = p.trouble.active() && !p.trouble.blamesMessages(), p.trouble.standby.on && p.traits.Shared
 	switch troubleState, trouble := p.trouble.state(p.running, now); {
 	case p.draining:
 		s.State = StateStopped
+	case p.paused:
+		s.State, s.LimitedBy, s.Standby = StatePaused, NoLimit, false
 	case p.notReady != nil:
 		s.State, s.Problem = StateNotReady, p.notReady.Error()
 	case s.sourceErr != nil:
@@ -125,16 +92,6 @@ func stateOf(err error) State {
 	return StateUnavailable
 }
 
-func (s *Status) countBatch(messages int, took time.Duration, now time.Time) {
-	s.Outcomes[ClassAck] += uint64(messages)
-	s.Batches++
-	s.checkErr, s.ownRefusals = nil, 0
-	bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
-	s.Latency[bucket]++
-	s.LatencySum += took
-	s.Rate.Add(messages, now)
-}
-
 func (s *Status) clearRefusal(id string) {
 	if s.refusal != nil && s.refusedID == id {
 		s.refusal = nil
@@ -160,16 +117,11 @@ func (p *Proxy) noteDelivered(it *item, event string) {
 
 func (p *Proxy) noteFailure(it *item, refused *Refused, reason string, excused bool, now time.Time) {
 	s, id := &p.status, strings.Clone(it.ID)
-	s.Outcomes[cmp.Or(refused.Class, ClassInvalid)]++
-	if len(s.Failures) == keptFailures {
-		s.Failures = slices.Delete(s.Failures, 0, 1)
-	}
-	s.Failures = append(s.Failures, Failure{now, id, it.attempt, reason, excused})
+	s.countFailure(Failure{now, id, it.attempt, reason, excused}, cmp.Or(refused.Class, ClassInvalid))
 	if refused.State != "" {
 		s.refusal, s.refusedID, s.refusedAt = refused, id, now
 	}
 	if excused {
-		s.Excused++
 		p.opts.Log.Warn("delivery refused; the message spends no attempt", "message_id", id, "error", reason)
 		return
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/sidecar/destination"
@@ -18,9 +19,10 @@ import (
 // checkDeclared returns the faults in the settings of the declared destinations.
 // A fault at a destination itself is an outage of that one subscription, and must
 // not keep the broker or the others down.
-func checkDeclared(destinations *destination.Opener) error {
+func checkDeclared(destinations destination.Opener, cfg *config.Config) error {
+	destinations.Config = cfg
 	var faults []error
-	for _, sub := range destinations.Config.Subscriptions {
+	for _, sub := range cfg.Subscriptions {
 		if !rules.HasDestination(sub.Subscription) {
 			continue
 		}
@@ -43,9 +45,9 @@ var outageCodes = map[proxy.State]codes.Code{
 
 // Admit implements [api.Deliveries].
 func (s *supervisor) Admit(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
-	sub, _ := s.cfg.Subscription(settings.GetName())
+	sub, _ := s.backend.Settings().Subscription(settings.GetName())
 	sub.Subscription = settings
-	dest, err := s.destinations.Open(sub, s.backend.Schemas(topic))
+	dest, err := s.opener().Open(sub, s.backend.Schemas(topic))
 	if err == nil {
 		err = errors.Join(dest.Verify(ctx), dest.Close())
 	}

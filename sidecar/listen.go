@@ -27,6 +27,9 @@ type listener struct {
 // listen binds every address before anything else is opened, so that a second
 // process fails on the port, without touching the first one's data.
 func (s *Sidecar) listen() (err error) {
+	if s.callers, err = auth.NewCallers(s.cfg.APIToken, s.cfg.APITokenFile, s.log); err != nil {
+		return err
+	}
 	var secure *tls.Config
 	if s.cfg.TLSCertFile != "" {
 		cert, err := tls.LoadX509KeyPair(s.cfg.TLSCertFile, s.cfg.TLSKeyFile)
@@ -59,7 +62,7 @@ func (s *Sidecar) bind(variable, address string, connections int, secure *tls.Co
 			"address", address, "limit", connections)
 	})
 	l := &listener{Listener: inner}
-	l.access = auth.Access{Token: s.cfg.APIToken, Loopback: l.tcpAddr().IP.IsLoopback()}
+	l.access = auth.Access{Callers: s.callers, Loopback: l.tcpAddr().IP.IsLoopback()}
 	if secure != nil {
 		l.Listener = tls.NewListener(inner, secure)
 	}
@@ -109,8 +112,8 @@ func (s *Sidecar) serveAPI() {
 	}
 	server := api.NewServer(api.Options{
 		Backend: s.backend.API(), Rules: s.cfg.Rules(), Access: s.api.access, Deliveries: s.supervisor,
-		Stopping: s.stopping, RequestMemory: s.resources.apiRequestBytes,
-	}, s.log)
+		Stopping: s.stopping, RequestMemory: s.resources.apiRequestBytes, Log: s.log,
+	})
 	s.api.stop = server.Stop
 	s.serve(s.api, server.Serve)
 }

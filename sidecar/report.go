@@ -3,14 +3,17 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/redact"
 	"github.com/sidepost/sidepost/proxy"
-	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/backend"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
@@ -22,15 +25,28 @@ func (s *Sidecar) report() report.Process {
 	ctx, cancel := context.WithTimeout(context.Background(), statsTimeout)
 	defer cancel()
 	r := report.Process{
-		Time: time.Now(), Source: s.cfg.Source.String(), Draining: s.supervisor.draining.Err() != nil,
-		MaxMemory: s.cfg.MaxMemory, DiskBytes: s.backend.DiskBytes(), Topics: append([]string{}, s.backend.Topics()...), Subscriptions: []report.Subscription{},
+		Time: time.Now(), Started: s.started, Source: s.cfg.Source.String(), Draining: s.supervisor.draining.Err() != nil,
+		MaxMemory: s.cfg.MaxMemory, Topics: append([]string{}, s.backend.Topics()...), Subscriptions: []report.Subscription{},
 	}
-	if !s.cfg.Source.Has(capability.Replicas) { // elsewhere the limit is each stream's
-		r.MaxDiskBytes = s.cfg.MaxDiskBytes
+	problems := []error{s.callers.Problem()}
+	if disk := s.backend.Disk(); disk != nil {
+		r.DiskBytes, r.MaxDiskBytes = disk.Bytes(), s.cfg.MaxDiskBytes
+		if err := disk.Refusing(); err != nil {
+			problems = append(problems, errors.New("publishes are refused: "+status.Convert(err).Message()))
+		}
+	}
+	for _, err := range problems {
+		if err != nil {
+			r.Problems = append(r.Problems, err.Error())
+		}
 	}
 	for _, held := range s.backend.Subscriptions() {
 		sub := describe(ctx, held, r.Time)
+		sub.CountedSince = s.started
 		s.supervisor.addDelivery(&sub, r.Time)
+		if held.Paused && sub.State != proxy.StateStopped {
+			sub.State, sub.Problem = proxy.StatePaused, "messages wait until `sidepost resume`, or the end of their retention"
+		}
 		r.Subscriptions = append(r.Subscriptions, sub)
 	}
 	return r
@@ -42,7 +58,7 @@ func describe(ctx context.Context, held backend.Subscription, now time.Time) rep
 		Name: settings.GetName(), Topic: held.CurrentTopic, Kind: report.Pull, State: proxy.StateActive,
 		DeadLetterTopic: settings.GetDeadLetterPolicy().GetDeadLetterTopic(),
 	}
-	sub.Settings, _ = protojson.Marshal(config.Redacted(settings)) // it was validated
+	sub.Settings, _ = protojson.Marshal(withoutStates(config.Redacted(settings))) // it was validated
 	if endpoint := settings.GetPushConfig().GetPushEndpoint(); endpoint != "" {
 		sub.Kind, sub.Destination = report.Push, redact.URL(endpoint)
 	} else if c := settings.GetBigqueryConfig(); c != nil {
@@ -63,6 +79,19 @@ func describe(ctx context.Context, held backend.Subscription, now time.Time) rep
 	return sub
 }
 
+// withoutStates drops the stored states, which always read ACTIVE.
+func withoutStates(settings *pubsubpb.Subscription) *pubsubpb.Subscription {
+	settings = proto.CloneOf(settings)
+	settings.State = 0
+	if c := settings.BigqueryConfig; c != nil {
+		c.State = 0
+	}
+	if c := settings.CloudStorageConfig; c != nil {
+		c.State = 0
+	}
+	return settings
+}
+
 // addDelivery adds what the subscription's delivery loop knows.
 func (s *supervisor) addDelivery(sub *report.Subscription, now time.Time) {
 	l := s.loop(sub.Name)
@@ -78,6 +107,7 @@ func (s *supervisor) addDelivery(sub *report.Subscription, now time.Time) {
 	sub.Outstanding, sub.OutstandingBytes, sub.Rate = status.Outstanding.Messages, status.Outstanding.Bytes, status.Rate.PerSecond(now)
 	sub.Batches, sub.Extensions, sub.Latency, sub.LatencySum = status.Batches, status.Extensions, status.Latency[:], status.LatencySum
 	sub.LimitedBy, sub.LimitedBecause, sub.Excused, sub.Standby = status.LimitedBy, status.LimitedBy.Explain(), status.Excused, status.Standby
+	sub.FailureKinds, sub.CountedSince = status.Kinds, cmp.Or(status.Since, sub.CountedSince)
 	sub.DeadLettered += status.DeadLettered
 	sub.Filtered += status.Filtered
 	for class, n := range status.Outcomes {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"golang.org/x/sync/errgroup"
@@ -19,6 +20,7 @@ import (
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
+	"github.com/sidepost/sidepost/sidecar/admin"
 	"github.com/sidepost/sidepost/sidecar/backend"
 	"github.com/sidepost/sidepost/sidecar/destination"
 	"github.com/sidepost/sidepost/sidecar/tracing"
@@ -26,12 +28,15 @@ import (
 
 // A Sidecar runs until Stop.
 type Sidecar struct {
-	cfg       *config.Config
+	environ   []string
+	started   time.Time
+	cfg       *config.Config // as at the start; the backend has the resources of the last reload
 	resources resources
 	log       *slog.Logger
 	flushLog  func() // writes the counts of repeated lines
 
 	api, health, admin *listener
+	callers            *auth.Callers
 	issuer             *auth.Issuer // nil if Google signs
 	backend            backend.Backend
 	supervisor         *supervisor
@@ -72,7 +77,7 @@ func Start(ctx context.Context, opts Options) (*Sidecar, error) {
 	if opts.OwnsProcess {
 		tuneCollector(cfg.MaxMemory)
 	}
-	s := &Sidecar{cfg: cfg, resources: divide(cfg.MaxMemory, maxDescriptors()), stopping: make(chan struct{})}
+	s := &Sidecar{environ: opts.Environ, started: time.Now(), cfg: cfg, resources: divide(cfg.MaxMemory, maxDescriptors()), stopping: make(chan struct{})}
 	s.log, s.flushLog = logging.CountRepeats(opts.Log, cfg.LogMessageIDs)
 	s.quit, s.askQuit = context.WithCancel(context.Background())
 	if err := s.open(ctx); err != nil {
@@ -87,7 +92,7 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 		return err
 	}
 	var signer auth.Signer
-	if signer, s.issuer, err = destination.NewSigner(s.cfg, s.health.port()); err != nil {
+	if signer, s.issuer, err = destination.NewSigner(s.cfg, s.health.port(), s.log); err != nil {
 		return err
 	}
 	if s.cfg.Source.Has(capability.Replicas) && s.cfg.OIDCIssuer != "" && s.cfg.OIDCKeyFile == "" {
@@ -96,8 +101,8 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	if s.tracer, err = tracing.Start(ctx, s.log); err != nil {
 		return err
 	}
-	destinations := &destination.Opener{Config: s.cfg, Signer: signer, Connections: s.resources.pushConnections}
-	if err := checkDeclared(destinations); err != nil {
+	destinations := destination.Opener{Signer: signer, Connections: s.resources.pushConnections}
+	if err := checkDeclared(destinations, s.cfg); err != nil {
 		return err
 	}
 	// Nothing can fail after this, so a start that fails has changed nothing stored.
@@ -107,7 +112,9 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	s.supervisor = newSupervisor(s, destinations)
 	s.supervisor.start()
 	s.serveHTTP(s.health, s.healthHandler())
-	s.serveHTTP(s.admin, s.admin.access.Guard(s.adminHandler()))
+	s.serveHTTP(s.admin, s.admin.access.Guard(admin.Handler(admin.Options{
+		Backend: s.backend, Deliveries: s.supervisor, Report: s.report, Reload: s.reload, Quit: s.askQuit, Log: s.log,
+	})))
 	s.serveAPI()
 	return nil
 }
@@ -142,7 +149,7 @@ func (s *Sidecar) Done() <-chan struct{} { return s.quit.Done() }
 func (s *Sidecar) Stop() error {
 	defer s.flushLog()
 	if s.supervisor != nil {
-		<-s.supervisor.drain()
+		<-s.supervisor.Drain()
 	}
 	flushing, cancel := context.WithTimeout(context.Background(), closeGrace)
 	defer cancel()

@@ -3,8 +3,9 @@
 package api
 
 import (
+	"cmp"
 	"context"
-	"net/http"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -18,7 +19,6 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/tap"
 
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/proxy"
@@ -38,30 +38,15 @@ type Options struct {
 	Stopping <-chan struct{}
 	// RequestMemory, if set, is about the most that requests take while they are read and handled.
 	RequestMemory int
+	// Log is told of each change and who made it.
+	Log *slog.Logger
 }
 
-// Access guards the API.
-type Access interface {
-	// CheckToken checks the value of an Authorization header.
-	CheckToken(authorization string) error
-	// CheckOrigin refuses a REST request that a foreign web page may have made.
-	CheckOrigin(*http.Request) error
-}
-
-// checkToken is [Access.CheckToken] as a status.
-func (o *Options) checkToken(authorization string) error {
+func (o *Options) fillDefaults() {
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	if o.Access == nil {
-		return nil
+		o.Access = open{}
 	}
-	return asStatus(codes.Unauthenticated, o.Access.CheckToken(authorization))
-}
-
-// checkOrigin is [Access.CheckOrigin] as a status.
-func (o *Options) checkOrigin(r *http.Request) error {
-	if o.Access == nil {
-		return nil
-	}
-	return asStatus(codes.PermissionDenied, o.Access.CheckOrigin(r))
 }
 
 // Deliveries is what the API needs to know of push and export.
@@ -78,6 +63,7 @@ const maxRequestBytes = 24 << 20
 
 // NewGRPCServer returns a server for the API over gRPC alone.
 func NewGRPCServer(opts Options) *grpc.Server {
+	opts.fillDefaults()
 	server := grpc.NewServer(
 		grpc.ForceServerCodecV2(wire.Codec{}),
 		grpc.MaxRecvMsgSize(maxRequestBytes),
@@ -88,13 +74,7 @@ func NewGRPCServer(opts Options) *grpc.Server {
 		grpc.ReadBufferSize(128<<10),
 		grpc.WriteBufferSize(128<<10),
 		// A tap runs before the body is read, so a stranger cannot make us buffer one.
-		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
-			var authorization string
-			if values := info.Header.Get("authorization"); len(values) > 0 {
-				authorization = values[0]
-			}
-			return ctx, opts.checkToken(authorization)
-		}),
+		grpc.InTapHandle(opts.authorizeCall),
 	)
 	register(admitting{server}, opts)
 	// It says SERVING through a drain too, since every call is served until the server stops.
@@ -105,7 +85,7 @@ func NewGRPCServer(opts Options) *grpc.Server {
 
 // register adds the services that gRPC and REST both offer.
 func register(server grpc.ServiceRegistrar, opts Options) {
-	server = refusing{server, opts.Source}
+	server = refusing{auditing{server, opts.Log}, opts.Source}
 	pub := &publisher{Options: opts}
 	server.RegisterService(withRaw(pubsubpb.Publisher_ServiceDesc, "Publish", pub.publish), pub)
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
 	"slices"
@@ -64,7 +63,7 @@ func openEmbedded(t *testing.T) Backend {
 func serve(t *testing.T, opts Options) client {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	server, served := NewServer(opts, slog.New(slog.DiscardHandler)), make(chan error)
+	server, served := NewServer(opts), make(chan error)
 	go func() { served <- server.Serve(listener) }()
 	conn, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(t, err)
@@ -231,11 +230,11 @@ func TestEveryCallThatASourceLacksIsRefusedByName(t *testing.T) {
 // password admits one token, from no web page.
 type password string
 
-func (p password) CheckToken(authorization string) error {
+func (p password) Authorize(authorization, _ string) (string, error) {
 	if authorization != "Bearer "+string(p) {
-		return errors.New("wrong token")
+		return "", status.Error(codes.Unauthenticated, "wrong token")
 	}
-	return nil
+	return "holder", nil
 }
 
 func (password) CheckOrigin(r *http.Request) error {

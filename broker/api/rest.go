@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -49,15 +50,15 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	if err := rt.opts.checkOrigin(r); err != nil {
-		return nil, err
+	if err := rt.opts.Access.CheckOrigin(r); err != nil {
+		return nil, asStatus(codes.PermissionDenied, err)
 	}
-	if err := rt.opts.checkToken(r.Header.Get("Authorization")); err != nil {
+	route, name, unmatched := rt.match(r)
+	ctx, err := rt.opts.authorize(r.Context(), r.Header.Get("Authorization"), route.method)
+	if status.Code(err) == codes.Unauthenticated {
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		return nil, err
 	}
-	route, name, err := rt.match(r)
-	if err != nil {
+	if err := cmp.Or(err, unmatched); err != nil {
 		return nil, err
 	}
 	// Clients send the semicolon of "json;enum-encoding=int" as it is.
@@ -82,7 +83,7 @@ func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	response, err := route.handler(route.service, r.Context(), func(into any) (err error) {
+	response, err := route.handler(route.service, ctx, func(into any) (err error) {
 		if raw, ok := into.(*wire.Raw); ok {
 			*raw, err = proto.Marshal(request)
 		} else {

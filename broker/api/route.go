@@ -23,6 +23,7 @@ type router struct {
 }
 
 type route struct {
+	method    string // as gRPC names it
 	verb      string
 	path      *regexp.Regexp // its one group is the value of pathField
 	pathField string
@@ -62,6 +63,7 @@ func (rt *router) RegisterService(desc *grpc.ServiceDesc, service any) {
 			segments = strings.ReplaceAll(segments, ":", "")
 		}
 		rt.routes = append(rt.routes, route{
+			method:    m.MethodName,
 			verb:      strings.ToUpper(string(pattern.Name())),
 			path:      regexp.MustCompile("^" + before + "(" + segments + ")" + after + "$"),
 			pathField: field,
@@ -93,5 +95,5 @@ func (rt *router) match(r *http.Request) (*route, string, error) {
 			return route, found[1], nil
 		}
 	}
-	return nil, "", status.Errorf(codes.NotFound, "the Pub/Sub API has no %.20s %.300s; its paths begin /v1/projects/PROJECT/", r.Method, (&url.URL{Path: r.URL.Path}).EscapedPath())
+	return &route{}, "", status.Errorf(codes.NotFound, "the Pub/Sub API has no %.20s %.300s; its paths begin /v1/projects/PROJECT/", r.Method, (&url.URL{Path: r.URL.Path}).EscapedPath())
 }

@@ -23,7 +23,8 @@ type Server struct {
 }
 
 // NewServer returns a server that logs faults of connections at the debug level.
-func NewServer(opts Options, log *slog.Logger) *Server {
+func NewServer(opts Options) *Server {
+	opts.fillDefaults()
 	rest := &router{opts: opts}
 	register(rest, opts)
 	return &Server{
@@ -33,7 +34,7 @@ func NewServer(opts Options, log *slog.Logger) *Server {
 			Handler:           rest,
 			ReadHeaderTimeout: firstBytesTimeout,
 			IdleTimeout:       2 * time.Minute,
-			ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+			ErrorLog:          slog.NewLogLogger(opts.Log.Handler(), slog.LevelDebug),
 		},
 	}
 }

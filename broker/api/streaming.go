@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -21,6 +22,7 @@ type session struct {
 	sub        Queue
 	stream     Stream
 	keepalives bool
+	authorized func() error
 
 	sending sync.Mutex
 	ended   bool // the handler has returned, so nothing may be sent
@@ -52,6 +54,7 @@ func (s *subscriber) StreamingPull(call pubsubpb.Subscriber_StreamingPullServer)
 	defer stream.Close()
 
 	c := &session{call: call, sub: sub, stream: stream, keepalives: first.GetProtocolVersion() >= 1}
+	c.authorized = func() error { return s.reauthorize(call.Context()) }
 	defer c.end()
 	if err := c.settle(first); err != nil {
 		return err
@@ -62,6 +65,9 @@ func (s *subscriber) StreamingPull(call pubsubpb.Subscriber_StreamingPullServer)
 
 	for ctx.Err() == nil {
 		received, err := stream.Next(ctx, maxResponseMessages)
+		if err == nil {
+			err = c.authorized()
+		}
 		if err == nil {
 			err = c.send(received, &pubsubpb.StreamingPullResponse{})
 		}
@@ -120,7 +126,7 @@ func (c *session) send(received []byte, rest *pubsubpb.StreamingPullResponse) er
 func (c *session) read() error {
 	for {
 		req, err := receive(c.call)
-		if err != nil {
+		if err := cmp.Or(err, c.authorized()); err != nil {
 			return err
 		}
 		if req.GetSubscription() != "" || req.GetMaxOutstandingMessages() != 0 || req.GetMaxOutstandingBytes() != 0 || req.GetProtocolVersion() != 0 {

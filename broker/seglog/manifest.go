@@ -20,6 +20,9 @@ type Segment struct {
 // Span is the range of the segment's records.
 func (s Segment) Span() Span { return Span{s.First, s.End} }
 
+// FileName is that of the segment in its log's folder.
+func (s Segment) FileName() string { return fileName(s.First) }
+
 // A Manifest is what a log held at some moment. The log's owner stores it and
 // gives it to [Open], which takes it as the least that must be there. That of
 // a new log has only End, its first sequence number.

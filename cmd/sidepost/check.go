@@ -13,6 +13,7 @@ import (
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/terminal"
+	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/sidecar/destination"
 )
@@ -32,8 +33,8 @@ Example:
 }
 
 func (c checkCommand) Validate() error {
-	if c.File == "" && (len(c.Attribute) > 0 || c.OrderingKey != "" || c.Whole) {
-		return errors.New("--attribute, --ordering-key and --whole need a file of messages")
+	if c.File == "" && (len(c.Attribute) > 0 || c.OrderingKey != "" || c.Whole || c.JSON) {
+		return errors.New("--attribute, --ordering-key, --whole and --json need a file of messages")
 	}
 	return nil
 }
@@ -85,22 +86,17 @@ func (c checkCommand) previewFile(ctx context.Context, out io.Writer, previews [
 	if len(previews) == 0 {
 		return errors.New("no subscription has a destination to preview; set one, such as SIDEPOST_PUSH_ENDPOINT")
 	}
-	template, err := c.template()
-	if err != nil {
-		return err
-	}
 	input, err := openInput(c.File)
 	if err != nil {
 		return err
 	}
 	defer input.Close()
 
-	template.PublishTime = time.Now()
 	var total, refused int
-	err = c.eachMessage(input, func(number int, line []byte) error {
+	err = c.eachMessage(input, func(number int, given message.Message) error {
 		for _, p := range previews {
-			m := template
-			m.ID, m.Data = strconv.Itoa(number), line
+			m := given
+			m.ID, m.PublishTime = strconv.Itoa(number), time.Now()
 			if p.subscription.DeadLetterPolicy != nil {
 				m.Attempt = 1
 			}

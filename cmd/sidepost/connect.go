@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,9 +14,11 @@ import (
 	"os"
 	"strings"
 
+	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/netguard"
 	"github.com/sidepost/sidepost/internal/terminal"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // dialAddress turns the address that a sidecar listens on into one that reaches it.
@@ -49,7 +52,7 @@ func pinnedTLS(cfg *config.Config) (*tls.Config, error) {
 	}, nil
 }
 
-const tokenRemedy = "set SIDEPOST_API_TOKEN to the running sidepost's token"
+const tokenRemedy = "set SIDEPOST_API_TOKEN to a token of the running sidepost's that has the role for this"
 
 // A listener is an HTTP address of the running sidecar.
 type listener struct {
@@ -88,14 +91,14 @@ func adminListener() (*listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	admin.token = cfg.APIToken
+	admin.token = cfg.TokenFor(auth.Admin)
 	admin.remedy += " and TLS settings"
 	return admin, nil
 }
 
 // open returns the body of a successful answer.
-func (l *listener) open(ctx context.Context, method, path string) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, l.base+path, http.NoBody)
+func (l *listener) open(ctx context.Context, method, path string, content []byte) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, l.base+path, bytes.NewReader(content))
 	if err != nil {
 		return nil, err
 	}
@@ -113,20 +116,22 @@ func (l *listener) open(ctx context.Context, method, path string) (io.ReadCloser
 		return response.Body, nil
 	}
 	defer response.Body.Close()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 2000)) // the status is enough
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 8000)) // the status is enough
 	reason := terminal.Line(string(body))
 	switch {
 	case response.StatusCode == http.StatusUnauthorized:
 		reason = tokenRemedy
 	case strings.Contains(reason, "HTTP request to an HTTPS server"):
 		reason = "it serves TLS; give this command its SIDEPOST_TLS_CERT_FILE and SIDEPOST_TLS_KEY_FILE"
+	case response.Header.Get(report.RefusalHeader) != "":
+		return nil, errors.New(strings.TrimSpace(string(body)))
 	}
 	return nil, fmt.Errorf("%s answered %s: %s", l.base, response.Status, reason)
 }
 
 // call returns a whole answer.
 func (l *listener) call(ctx context.Context, method, path string) ([]byte, error) {
-	body, err := l.open(ctx, method, path)
+	body, err := l.open(ctx, method, path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -134,6 +139,28 @@ func (l *listener) call(ctx context.Context, method, path string) ([]byte, error
 	answer, err := io.ReadAll(body)
 	if err != nil {
 		return nil, fmt.Errorf("read the answer from %s: %w", l.base, err)
+	}
+	return answer, nil
+}
+
+// post sends a request to the admin API, and returns the body of its answer.
+func post(ctx context.Context, admin *listener, endpoint string, request report.Request) (io.ReadCloser, error) {
+	content, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	return admin.open(ctx, http.MethodPost, "/api/"+endpoint, content)
+}
+
+// ask is post for an answer that is one value.
+func ask[T any](ctx context.Context, admin *listener, endpoint string, request report.Request) (answer T, err error) {
+	body, err := post(ctx, admin, endpoint, request)
+	if err != nil {
+		return answer, err
+	}
+	defer body.Close()
+	if err := json.NewDecoder(body).Decode(&answer); err != nil {
+		return answer, fmt.Errorf("read the answer from %s: %w", admin.base, err)
 	}
 	return answer, nil
 }

@@ -63,7 +63,10 @@ Example:
 	sidepost drain`
 }
 
-func (drainCommand) Run(ctx context.Context) error { return postToAdmin(ctx, "/api/drain") }
+func (drainCommand) Run(ctx context.Context, admin *listener) error {
+	_, err := admin.call(ctx, http.MethodPost, "/api/drain")
+	return err
+}
 
 type shutdownCommand struct{}
 
@@ -76,19 +79,10 @@ Example:
 }
 
 // Run drains first, and does not wait for the exit, which would kill a hook that shares the sidecar's container.
-func (shutdownCommand) Run(ctx context.Context) error {
-	return postToAdmin(ctx, "/api/drain", "/quitquitquit")
-}
-
-func postToAdmin(ctx context.Context, paths ...string) error {
-	admin, err := adminListener()
-	if err != nil {
+func (shutdownCommand) Run(ctx context.Context, admin *listener) error {
+	if err := (drainCommand{}).Run(ctx, admin); err != nil {
 		return err
 	}
-	for _, path := range paths {
-		if _, err := admin.call(ctx, http.MethodPost, path); err != nil {
-			return err
-		}
-	}
-	return nil
+	_, err := admin.call(ctx, http.MethodPost, "/quitquitquit")
+	return err
 }

@@ -3,23 +3,28 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sidepost/sidepost/internal/textfile"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 // messageFlags give what the messages of one input share.
 type messageFlags struct {
 	Attribute   map[string]string `mapsep:"none" placeholder:"KEY=VALUE" help:"An attribute of every message. May be repeated."`
 	OrderingKey string            `placeholder:"KEY" help:"The ordering key of every message."`
-	Whole       bool              `help:"Take the whole input as one message, instead of each line."`
+	Whole       bool              `xor:"form" help:"Take the whole input as one message, instead of each line."`
+	JSON        bool              `xor:"form" help:"Read each line as a message with its attributes and key, as \"peek --json\" and \"dead list --json\" print them."`
 }
 
 // template returns a message that lacks only its data.
@@ -38,20 +43,54 @@ func openInput(path string) (io.ReadCloser, error) {
 	return os.Open(path)
 }
 
-// eachMessage calls use with the data of each message in r, and the line on which it starts.
-func (f messageFlags) eachMessage(r io.Reader, use func(line int, data []byte) error) error {
+// eachMessage calls use with each message in r, and the line on which it starts.
+func (f messageFlags) eachMessage(r io.Reader, use func(line int, m message.Message) error) error {
+	template, err := f.template()
+	if err != nil {
+		return err
+	}
+	useData := func(line int, data []byte) error {
+		template.Data = data
+		return use(line, template)
+	}
 	if f.Whole {
 		data, err := readWhole(r)
 		if err != nil {
 			return err
 		}
-		return use(1, data)
+		return useData(1, data)
 	}
 	text, err := refuseMultilineJSON(textfile.NewReader(r))
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case !f.JSON:
+		return eachLine(text, message.MaxRequestBytes, useData)
 	}
-	return eachLine(text, use)
+	return eachLine(text, maxJSONLine, func(line int, text []byte) error {
+		m, err := f.parse(text)
+		if err != nil {
+			return fmt.Errorf("line %d: %w", line, err)
+		}
+		return use(line, m)
+	})
+}
+
+// maxJSONLine has room for the largest message in base64.
+const maxJSONLine = 16 << 20
+
+// parse reads a line of --json. The flags' attributes and key win over its own.
+func (f messageFlags) parse(line []byte) (m message.Message, err error) {
+	var shown report.Message
+	if err := json.Unmarshal(line, &shown, json.RejectUnknownMembers(true)); err != nil {
+		return m, fmt.Errorf(`want {"data": BASE64, "attributes": {…}, "orderingKey": …}, or leave out --json to send the line itself: %.300w`, err)
+	}
+	attributes := map[string]string{}
+	maps.Copy(attributes, shown.Attributes)
+	maps.DeleteFunc(attributes, func(key, _ string) bool { return strings.HasPrefix(key, "googclient_schema") }) // the topic sets them
+	maps.Copy(attributes, f.Attribute)
+	m = message.Message{Data: shown.Data, Attributes: message.FromMap(attributes), OrderingKey: cmp.Or(f.OrderingKey, shown.OrderingKey)}
+	return m, m.Check()
 }
 
 // readWhole keeps the bytes as they are, unless they are JSON with a byte order mark.
@@ -65,7 +104,7 @@ func readWhole(r io.Reader) ([]byte, error) {
 	case len(data) == 0:
 		return nil, errors.New("the input is empty")
 	}
-	if text, err := io.ReadAll(textfile.NewReader(bytes.NewReader(data))); err == nil && json.Valid(text) {
+	if text, err := io.ReadAll(textfile.NewReader(bytes.NewReader(data))); err == nil && jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true)) {
 		return text, nil
 	}
 	return data, nil
@@ -93,11 +132,11 @@ func refuseMultilineJSON(r io.Reader) (io.Reader, error) {
 // eachLine calls use with every line that is not blank, without its ending.
 // Lines count from 1, and use may keep them. It reads from r only when it has
 // no whole line left.
-func eachLine(r io.Reader, use func(number int, line []byte) error) error {
+func eachLine(r io.Reader, maxBytes int, use func(number int, line []byte) error) error {
 	text := bufio.NewReader(r)
 	for number := 1; ; number++ {
-		line, err := readLine(text)
-		if len(line) > message.MaxRequestBytes {
+		line, err := readLine(text, maxBytes)
+		if len(line) > maxBytes {
 			return lineTooLong(number)
 		}
 		if err != nil && !errors.Is(err, io.EOF) {
@@ -115,12 +154,12 @@ func eachLine(r io.Reader, use func(number int, line []byte) error) error {
 }
 
 // readLine gives up on a line as soon as it cannot be a message.
-func readLine(r *bufio.Reader) ([]byte, error) {
+func readLine(r *bufio.Reader, maxBytes int) ([]byte, error) {
 	var line []byte
 	for {
 		part, err := r.ReadSlice('\n')
 		line = append(line, part...)
-		if !errors.Is(err, bufio.ErrBufferFull) || len(line) > message.MaxRequestBytes+len("\r\n") {
+		if !errors.Is(err, bufio.ErrBufferFull) || len(line) > maxBytes+len("\r\n") {
 			return bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")), err
 		}
 	}

@@ -27,7 +27,16 @@ type commands struct {
 	Publish  publishCommand  `cmd:"" help:"Publish each line of a file or of standard input."`
 	Check    checkCommand    `cmd:"" help:"Validate the settings, and preview what messages would become."`
 	Status   statusCommand   `cmd:"" help:"Show each subscription's state, backlog, rate and last error."`
+	Pause    pauseCommand    `cmd:"" help:"Stop delivering a subscription, and let its messages wait."`
+	Resume   resumeCommand   `cmd:"" help:"Deliver a paused subscription again."`
+	Peek     peekCommand     `cmd:"" help:"Show a subscription's waiting messages without taking them."`
+	Dead     deadCommand     `cmd:"" help:"List or delete a subscription's dead letters."`
 	Redrive  redriveCommand  `cmd:"" help:"Deliver a subscription's dead letters to its destination again."`
+	Purge    purgeCommand    `cmd:"" help:"Drop a subscription's waiting messages."`
+	Replay   replayCommand   `cmd:"" help:"Deliver a subscription's retained messages again."`
+	Reload   reloadCommand   `cmd:"" help:"Make the sidecar apply its settings file again."`
+	Backup   backupCommand   `cmd:"" help:"Write an archive of the running broker."`
+	Restore  restoreCommand  `cmd:"" help:"Fill an empty data folder from an archive."`
 	Repair   repairCommand   `cmd:"" help:"Verify the data folder, and save what is readable of a damaged one."`
 	Wait     waitCommand     `cmd:"" help:"Wait until the sidecar has started."`
 	Drain    drainCommand    `cmd:"" help:"Make the sidecar stop pulling and finish what is running."`
@@ -58,6 +67,7 @@ func execute(args []string) error {
 		kong.Name("sidepost"),
 		kong.Description(description),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.BindToProvider(adminListener),
 		kong.BindTo(context.Background(), (*context.Context)(nil)),
 	)
 	command, err := parser.Parse(args)

@@ -15,11 +15,3 @@ func TestProgressMakesWayForIDs(t *testing.T) {
 		t.Errorf("got %q, want %q", &screen, want)
 	}
 }
-
-func TestRedriveThatBreaksOffIsAnError(t *testing.T) {
-	var screen strings.Builder
-	last, err := followRedrive(strings.NewReader(`{"delivered":7}`+"\n"), &progress{screen: &screen})
-	if err == nil || last.Delivered != 7 || !strings.Contains(screen.String(), "7 delivered") {
-		t.Errorf("got %+v, %v, showing %q", last, err, &screen)
-	}
-}

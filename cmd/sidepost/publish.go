@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/config"
@@ -28,7 +30,8 @@ func (publishCommand) Help() string {
 Example:
 
 	echo '{"order":1}' | sidepost publish events --attribute region=eu
-	sidepost publish orders orders.jsonl --ordering-key customer-7`
+	sidepost publish orders orders.jsonl --ordering-key customer-7
+	sidepost dead list orders-app --json | sidepost publish orders --json`
 }
 
 func (c publishCommand) Run(ctx context.Context) error {
@@ -64,12 +67,12 @@ const readAhead = 1 << 20
 
 type sendFunc func(*pubsubpb.PublishRequest) (ids []string, err error)
 
-// publishLines publishes input in order, one request at a time, and writes the
+// publishLines publishes input a batch at a time, each ordering key in order, and writes the
 // IDs to out. Every line before a faulty one is published.
 func publishLines(input io.Reader, out io.Writer, topic string, flags messageFlags, send sendFunc) error {
 	b := &batcher{topic: topic, send: send, out: out, room: message.MaxRequestBytes - proto.Size(&pubsubpb.PublishRequest{Topic: topic})}
-	err := flags.eachMessage(bufio.NewReaderSize(flushFirst{input, b}, readAhead), func(number int, line []byte) error {
-		return b.add(number, &pubsubpb.PubsubMessage{Data: line, Attributes: flags.Attribute, OrderingKey: flags.OrderingKey})
+	err := flags.eachMessage(bufio.NewReaderSize(flushFirst{input, b}, readAhead), func(number int, m message.Message) error {
+		return b.add(number, &pubsubpb.PubsubMessage{Data: m.Data, Attributes: m.Attributes.Map(), OrderingKey: m.OrderingKey})
 	})
 	if flushErr := b.flush(); flushErr != nil {
 		err = flushErr
@@ -129,7 +132,7 @@ func (b *batcher) flush() error {
 		return b.err
 	}
 	var ids []string
-	ids, b.err = b.send(&pubsubpb.PublishRequest{Topic: b.topic, Messages: b.pending})
+	ids, b.err = b.sendByKey()
 	if b.err != nil {
 		return b.err
 	}
@@ -137,4 +140,36 @@ func (b *batcher) flush() error {
 	b.pending, b.pendingSize = nil, 0
 	_, b.err = fmt.Fprintln(b.out, strings.Join(ids, "\n"))
 	return b.err
+}
+
+// keysAtOnce is how many requests of one batch are in flight.
+const keysAtOnce = 64
+
+// sendByKey sends the pending messages in a request for each ordering key, as Pub/Sub requires.
+func (b *batcher) sendByKey() ([]string, error) {
+	positions := map[string][]int{}
+	for i, m := range b.pending {
+		positions[m.OrderingKey] = append(positions[m.OrderingKey], i)
+	}
+	ids := make([]string, len(b.pending))
+	var sending errgroup.Group
+	sending.SetLimit(keysAtOnce)
+	for _, ofKey := range positions {
+		sending.Go(func() error {
+			request := &pubsubpb.PublishRequest{Topic: b.topic}
+			for _, i := range ofKey {
+				request.Messages = append(request.Messages, b.pending[i])
+			}
+			given, err := b.send(request)
+			for n, id := range given[:min(len(given), len(ofKey))] {
+				ids[ofKey[n]] = id
+			}
+			return err
+		})
+	}
+	err := sending.Wait()
+	if stored := len(slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return id == "" })); err != nil && stored > 0 {
+		err = fmt.Errorf("%w; of the failed batch, which ends at line %d, %s with other ordering keys were stored", err, b.pendingLine, counted(uint64(stored), "message"))
+	}
+	return ids, err
 }

@@ -21,7 +21,7 @@ func init() { experimental.SetDefaultBufferPool(recycle.Pool{}) }
 type runCommand struct{}
 
 func (runCommand) Help() string {
-	return `With no settings it serves the embedded broker to any Pub/Sub client. SIGTERM or SIGINT finishes the deliveries under way and exits 0; a second signal exits at once.
+	return `With no settings it serves the embedded broker to any Pub/Sub client. SIGTERM or SIGINT finishes the deliveries under way and exits 0; a second signal exits at once. SIGHUP applies the settings file again.
 
 Example:
 
@@ -50,13 +50,20 @@ func (runCommand) Run(ctx context.Context) error {
 
 // serve runs the sidecar until stop closes or it is asked to quit, then drains it.
 func serve(ctx context.Context, stop <-chan struct{}) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
 	running, err := sidecar.Start(ctx, sidecar.Options{Environ: os.Environ(), OwnsProcess: true})
 	if err != nil {
 		return err
 	}
-	select {
-	case <-stop:
-	case <-running.Done():
+	for {
+		select {
+		case <-hangups:
+			_ = running.Reload(ctx) // it logs the outcome
+		case <-stop:
+			return running.Stop()
+		case <-running.Done():
+			return running.Stop()
+		}
 	}
-	return running.Stop()
 }

@@ -25,7 +25,7 @@ type statusCommand struct {
 }
 
 func (statusCommand) Help() string {
-	return `It asks the sidecar at SIDEPOST_ADMIN_ADDRESS. Counts start from zero with that process; a dash is a figure that the source does not tell.
+	return `It asks the sidecar at SIDEPOST_ADMIN_ADDRESS. A dash is a figure that the source does not tell. DEAD-LETTERS are those that wait now; "<=" says that other subscriptions share them.
 
 Example:
 
@@ -33,11 +33,7 @@ Example:
 	sidepost status --json | jq '.subscriptions[] | select(.state != "ACTIVE")'`
 }
 
-func (c statusCommand) Run(ctx context.Context) error {
-	admin, err := adminListener()
-	if err != nil {
-		return err
-	}
+func (c statusCommand) Run(ctx context.Context, admin *listener) error {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	answer, err := admin.call(ctx, http.MethodGet, "/api/status")
@@ -67,6 +63,9 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 	if p.Draining {
 		out.WriteString(", draining")
 	}
+	for _, problem := range p.Problems {
+		out.WriteString("\nProblem: " + terminal.Line(problem))
+	}
 	out.WriteString("\n\n")
 	if len(p.Subscriptions) == 0 {
 		out.WriteString("There are no subscriptions. Declare one with SIDEPOST_PUSH_ENDPOINT or SIDEPOST_CONFIG.\n")
@@ -75,16 +74,16 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 
 	name := shortNames(p.Subscriptions)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "SUBSCRIPTION\tKIND\tSTATE\tBACKLOG\tOLDEST\tOUTSTANDING\tRATE\tDEAD-LETTERED")
+	fmt.Fprintln(table, "SUBSCRIPTION\tKIND\tSTATE\tBACKLOG\tOLDEST\tOUTSTANDING\tRATE\tDEAD-LETTERS")
 	for _, s := range p.Subscriptions {
-		backlog, oldest := "-", "-"
-		if s.Backlog != nil {
-			backlog = strconv.FormatUint(*s.Backlog, 10)
+		backlog, oldest, letters := figure(s.Backlog), "-", figure(s.DeadLetters)
+		if s.SharesDeadLetters && letters != "0" && letters != "-" {
+			letters = "<=" + letters
 		}
 		if s.OldestAge != nil {
 			oldest = (time.Duration(*s.OldestAge) * time.Second).String()
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%.1f/s\t%d\n", name(s.Name), s.Kind, s.State, backlog, oldest, s.Outstanding, s.Rate, s.DeadLettered)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%.1f/s\t%s\n", name(s.Name), s.Kind, s.State, backlog, oldest, s.Outstanding, s.Rate, letters)
 	}
 	_ = table.Flush() // into memory
 	for _, s := range p.Subscriptions {
@@ -92,6 +91,13 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 			fmt.Fprintf(out, "\n%s\n  %s\n", name(s.Name), strings.Join(notes, "\n  "))
 		}
 	}
+}
+
+func figure(n *uint64) string {
+	if n == nil {
+		return "-"
+	}
+	return strconv.FormatUint(*n, 10)
 }
 
 // shortNames leaves out the project if all subscriptions share it.
@@ -112,6 +118,9 @@ func troubles(s report.Subscription, now time.Time) (notes []string) {
 		notes = append(notes, "On standby: it has handed its messages back for other replicas, and only probes.")
 	} else if s.LimitedBy != proxy.NoLimit {
 		notes = append(notes, fmt.Sprintf("Limited by %s (window %d).", s.LimitedBecause, s.Window))
+	}
+	if s.Redrive != nil && !s.Redrive.Done {
+		notes = append(notes, "Redriving: "+redriveCounts(*s.Redrive))
 	}
 	if s.DeadLetterProblem != "" {
 		notes = append(notes, "Cannot forward dead letters: "+terminal.Line(s.DeadLetterProblem))

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
@@ -91,7 +92,7 @@ func dialSidecar(cfg *config.Config, name string) (*remoteTopic, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to SIDEPOST_API_ADDRESS: %w", err)
 	}
-	return &remoteTopic{name: name, conn: conn, address: address, token: cfg.APIToken, remedies: map[codes.Code]string{
+	return &remoteTopic{name: name, conn: conn, address: address, token: cfg.TokenFor(auth.Publish), remedies: map[codes.Code]string{
 		codes.Unavailable:     "start sidepost, or give this command its SIDEPOST_API_ADDRESS and TLS settings",
 		codes.NotFound:        "correct the name, or start sidepost with SIDEPOST_TOPIC=" + name,
 		codes.Unauthenticated: tokenRemedy,

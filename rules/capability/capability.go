@@ -34,9 +34,10 @@ const (
 	upstreamOwns = "on source pubsub the upstream subscription owns it"
 	publishOnly  = "on NATS JetStream the API serves only Publish and GetTopic; " +
 		"declare topics, schemas and push or export subscriptions in the SIDEPOST_ variables or file"
-	freesAcked = "on NATS a message is deleted once every subscription has acked it"
-	notPubSub  = "the source is not pubsub"
-	notNATS    = "the source is not NATS"
+	freesAcked          = "on NATS a message is deleted once every subscription has acked it"
+	notPubSub           = "the source is not pubsub"
+	upstreamOwnsBacklog = "on source pubsub the backlog is Google's; use `gcloud pubsub subscriptions seek`"
+	notNATS             = "the source is not NATS"
 )
 
 // The features.
@@ -44,13 +45,23 @@ var (
 	Publish = Feature{"`Publish` and `GetTopic` through Sidepost's API", reasons{PubSub: noAPI}}
 	Admin   = Feature{"Creating, listing, updating and deleting through the API", reasons{JetStream: publishOnly, PubSub: noAPI}}
 	Pull    = Feature{"`Pull` and `StreamingPull`", reasons{JetStream: publishOnly, PubSub: noAPI}}
-	Seek    = Feature{"Seeking to a time", reasons{JetStream: publishOnly, PubSub: noAPI}}
+	Seek    = Feature{"Seeking to a time, `purge` and `replay`", reasons{JetStream: freesAcked, PubSub: upstreamOwnsBacklog}}
 
 	Snapshots = Feature{"Snapshots", reasons{JetStream: publishOnly, PubSub: noAPI}}
 	Policies  = Feature{"Storing IAM policies", reasons{JetStream: publishOnly, PubSub: noAPI}}
-	Peek      = Feature{"Showing messages without consuming them", reasons{
+	Peek      = Feature{"`peek`", reasons{
 		JetStream: "only the embedded broker can show messages without consuming them",
 		PubSub:    "only the embedded broker can show messages without consuming them",
+	}}
+
+	Pause = Feature{"`pause` and `resume`", reasons{
+		JetStream: "on NATS a pause would not reach the other replicas; use `sidepost drain` or a ready URL",
+		PubSub:    "Google Pub/Sub has nowhere to keep a pause for every replica; use `sidepost drain` or a ready URL",
+	}}
+	Reload = Feature{"`reload`", reasons{JetStream: "on NATS the settings are declared only at the start; restart the replicas"}}
+	Backup = Feature{"`backup` and `restore`", reasons{
+		JetStream: "on NATS the servers keep the messages; use `nats account backup`",
+		PubSub:    "on source pubsub Google keeps the messages; use a snapshot there",
 	}}
 
 	// Managed says that Sidepost creates what is declared. Without it, the
@@ -82,6 +93,6 @@ var (
 
 // All lists the features in the manual's order.
 var All = []Feature{
-	Replicas, Managed, Publish, Admin, Pull, Seek, Snapshots, Policies, Peek,
+	Replicas, Managed, Publish, Admin, Pull, Seek, Snapshots, Policies, Peek, Pause, Reload, Backup,
 	Filtering, ExactlyOnceDelivery, RetainAcked, TopicRetention, Expiration, RevisionRange, DiskLimit, LeaseLength, NATS, Google,
 }

@@ -3,6 +3,7 @@
 package deadletter
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -126,4 +127,38 @@ func OriginalID(letter *message.Message) string {
 		return id
 	}
 	return "letter-" + letter.ID + "-" + strconv.FormatInt(letter.PublishTime.UnixMilli(), 10)
+}
+
+// Reason returns why a letter's last attempt failed, or "" if it does not say.
+func Reason(letter *message.Message) string {
+	delivery, _ := letter.Attributes.Get(DeliveryError)
+	transform, _ := letter.Attributes.Get(TransformError)
+	return cmp.Or(delivery, transform)
+}
+
+// Attempts returns how often a letter's message was tried, or zero if it does not say.
+func Attempts(letter *message.Message) int {
+	text, _ := letter.Attributes.Get(DeliveryCount)
+	n, _ := strconv.Atoi(text)
+	return n
+}
+
+// Kind is what the reasons of one fault have in common. Each word with a digit in it, such
+// as an ID or a time, becomes "#", except for an HTTP status and names such as INT64.
+func Kind(reason string) string {
+	var kind strings.Builder
+	kind.Grow(len(reason))
+	inWord := func(r rune) bool {
+		return r >= '0' && r <= '9' || r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' || r == '-' || r == '_'
+	}
+	for rest := reason; rest != ""; {
+		word := rest[:len(rest)-len(strings.TrimLeftFunc(rest, inWord))]
+		if strings.ContainsAny(word, "0123456789") && !strings.HasSuffix(kind.String(), "replied ") && word != "INT64" && word != "FLOAT64" {
+			kind.WriteByte('#')
+		} else {
+			kind.WriteString(rest[:max(len(word), 1)])
+		}
+		rest = rest[max(len(word), 1):]
+	}
+	return kind.String()
 }

@@ -7,7 +7,10 @@ import (
 	"sync"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/sidepost/sidepost/avro"
 )
@@ -96,4 +99,16 @@ func (r *Revision) Binary(scratch *[]byte, data []byte, enc pubsubpb.Encoding) (
 		return nil, err
 	}
 	return data, nil
+}
+
+// JSON returns a binary value of r in the JSON encoding.
+func (r *Revision) JSON(data []byte) ([]byte, error) {
+	if r.Avro != nil {
+		return r.Avro.AppendJSON(nil, data)
+	}
+	m := dynamicpb.NewMessage(r.Proto)
+	if err := (proto.UnmarshalOptions{RecursionLimit: maxProtoDepth}).Unmarshal(data, m); err != nil {
+		return nil, plain(err)
+	}
+	return protojson.MarshalOptions{UseProtoNames: true, Resolver: r.proto.json.Resolver}.Marshal(m)
 }

@@ -5,10 +5,13 @@ package backend
 import (
 	"cmp"
 	"context"
+	"io"
 	"log/slog"
 	"math"
 	"slices"
 	"strconv"
+	"sync/atomic"
+	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 
@@ -19,16 +22,24 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/capability"
+	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
 // A Backend is the broker that SIDEPOST_SOURCE names. It is safe for concurrent use.
 type Backend interface {
+	// Settings returns what was last declared.
+	Settings() *config.Config
+	// Declare makes the broker match other settings of the same process, or else changes
+	// nothing. Calls do not overlap, and need [capability.Reload].
+	Declare(context.Context, *config.Config) error
 	// Topics returns the names of the topics.
 	Topics() []string
 	Subscriptions() []Subscription
 	// Subscription finds one by its full name, even one that is not listed.
 	Subscription(name string) (Subscription, error)
+	// DeadLetterReaders returns a subscription's dead-letter topic, if it has one, and the subscriptions to that.
+	DeadLetterReaders(context.Context, Subscription) (topic string, readers []*pubsubpb.Subscription)
 	// Changes signals when Subscriptions may have changed. It is nil if they never do.
 	Changes() <-chan struct{}
 	// Schemas returns the schemas of a topic that a subscription is about to join.
@@ -38,9 +49,17 @@ type Backend interface {
 	Publish(ctx context.Context, topic string, messages []message.Message) ([]string, error)
 	// API returns what the Pub/Sub API serves from.
 	API() api.Backend
-	// DiskBytes is what this process keeps on disk.
-	DiskBytes() int64
+	// Disk returns nil unless this process keeps the messages.
+	Disk() Disk
 	Close() error
+}
+
+// A Disk is the data folder of the embedded broker.
+type Disk interface {
+	Bytes() int64
+	// Refusing returns why publishes are refused now, or nil.
+	Refusing() error
+	Backup(w io.Writer, otherFiles ...string) error
 }
 
 // Open connects to the broker that cfg names, and declares cfg's resources.
@@ -64,7 +83,14 @@ type Subscription struct {
 	Generation broker.Generation
 	// Withdrawn says that it was declared once, and no longer is. It keeps its backlog.
 	Withdrawn bool
-	Schemas   topicschema.Topic
+	Paused    bool
+	// TopicRetains says that the topic keeps acked messages.
+	TopicRetains bool
+	Schemas      topicschema.Topic
+	// SchemasVersion changes when Schemas has to be asked for again.
+	SchemasVersion string
+	// Controls is nil on a source that has none of them.
+	Controls Controls
 }
 
 // Delivers reports whether a delivery loop should be running for s.
@@ -78,9 +104,48 @@ type Queue interface {
 	Open(proxy.Shape) Source
 	// Stats returns nil if the broker does not tell them now.
 	Stats(context.Context) *broker.Stats
-	// Browse returns nil on a source that lacks [capability.Peek].
-	Browse(from uint64) *broker.Browser
+	// Read starts after a position. A source that lacks [capability.Peek] has no
+	// positions, and leases what it reads.
+	Read(ctx context.Context, after uint64) browse.Reader
 }
+
+// Controls are the methods of [broker.Subscription] that an operator uses.
+type Controls interface {
+	Pause(on bool) error
+	Purge(before time.Time, dryRun bool) (uint64, error)
+	Replay(since time.Time, dryRun bool) (uint64, error)
+}
+
+// readByLeasing is [Queue.Read] for a source that cannot peek.
+func readByLeasing(ctx context.Context, q Queue) browse.Reader {
+	return browse.Leasing(ctx, q.Open(proxy.Shape{}), func(ctx context.Context) (uint64, bool) {
+		stats := q.Stats(ctx)
+		if stats == nil {
+			return 0, false
+		}
+		return stats.Backlog, true
+	})
+}
+
+// ByTopic groups the settings of subscriptions by the topic that they read now.
+func ByTopic(subs []Subscription) map[string][]*pubsubpb.Subscription {
+	readers := map[string][]*pubsubpb.Subscription{}
+	for _, sub := range subs {
+		readers[sub.CurrentTopic] = append(readers[sub.CurrentTopic], sub.Subscription.Subscription)
+	}
+	return readers
+}
+
+// listedReaders is [Backend.DeadLetterReaders] for a backend that lists every subscription.
+func listedReaders(b Backend, sub Subscription) (string, []*pubsubpb.Subscription) {
+	topic := sub.GetDeadLetterPolicy().GetDeadLetterTopic()
+	return topic, ByTopic(b.Subscriptions())[topic]
+}
+
+// declared holds the settings that were last declared.
+type declared struct{ settings atomic.Pointer[config.Config] }
+
+func (d *declared) Settings() *config.Config { return d.settings.Load() }
 
 // A Source is closed once its proxy has drained.
 type Source interface {
@@ -102,28 +167,28 @@ func publish(ctx context.Context, publisher *api.Publisher, topic string, messag
 }
 
 // declaredOnly is what the external brokers share: they serve only what is
-// declared, which never changes.
+// declared.
 type declaredOnly struct {
-	cfg *config.Config
+	declared
 	// describe completes a subscription from its settings.
 	describe func(config.Subscription) Subscription
 }
 
-func (declaredOnly) Changes() <-chan struct{} { return nil }
-func (declaredOnly) DiskBytes() int64         { return 0 }
+func (*declaredOnly) Changes() <-chan struct{} { return nil }
+func (*declaredOnly) Disk() Disk               { return nil }
 
-func (d declaredOnly) Subscriptions() (all []Subscription) {
-	for _, sub := range d.cfg.Subscriptions {
+func (d *declaredOnly) Subscriptions() (all []Subscription) {
+	for _, sub := range d.Settings().Subscriptions {
 		all = append(all, d.describe(sub))
 	}
 	return all
 }
 
-func (d declaredOnly) Topics() (names []string) {
-	for _, t := range d.cfg.Topics {
+func (d *declaredOnly) Topics() (names []string) {
+	for _, t := range d.Settings().Topics {
 		names = append(names, t.GetName())
 	}
-	for _, sub := range d.cfg.Subscriptions {
+	for _, sub := range d.Settings().Subscriptions {
 		if topic := sub.GetTopic(); topic != "" && !slices.Contains(names, topic) {
 			names = append(names, topic)
 		}

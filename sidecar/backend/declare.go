@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -10,26 +11,27 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker"
+	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/schema"
 )
 
 const incompatibleRemedy = "keep the change compatible, or declare a schema with another name"
 
-// checkDeclared finds whatever would stop declare halfway, such as a change that would take deleting a resource.
-func (e *embeddedBackend) checkDeclared() error {
+// checkDeclared finds whatever would stop Declare halfway, such as a change that would take deleting a resource.
+func (e *embeddedBackend) checkDeclared(cfg *config.Config) error {
 	var faults []error
-	for _, want := range e.cfg.Subscriptions {
+	for _, want := range cfg.Subscriptions {
 		if s, err := e.broker.Subscription(want.GetName()); err == nil {
 			have := proto.CloneOf(s.Settings())
 			have.Topic = s.Topic().GetName() // which shows that it was deleted
 			faults = append(faults, rules.CheckImmutable(have, want.Subscription))
 		}
 	}
-	for _, want := range e.cfg.Schemas {
+	for _, want := range cfg.Schemas {
 		history, err := e.historyWith(want)
-		for _, topic := range e.cfg.Topics {
-			if err == nil && e.cfg.SchemaOf(topic) == want {
+		for _, topic := range cfg.Topics {
+			if err == nil && cfg.SchemaOf(topic) == want {
 				_, err = history.Allowed(topic.GetSchemaSettings())
 			}
 		}
@@ -60,17 +62,17 @@ func sameDefinition(a, b *pubsubpb.Schema) bool {
 	return a.GetDefinition() == b.GetDefinition() && proto.Equal(a.GetCompiledProtoSchema(), b.GetCompiledProtoSchema())
 }
 
-// declare makes the broker's resources match the settings. If they cannot, it changes nothing.
-func (e *embeddedBackend) declare() error {
-	if err := e.checkDeclared(); err != nil {
+func (e *embeddedBackend) Declare(_ context.Context, cfg *config.Config) error {
+	if err := e.checkDeclared(cfg); err != nil {
 		return err
 	}
-	for _, want := range e.cfg.Schemas {
+	e.settings.Store(cfg)
+	for _, want := range cfg.Schemas {
 		if err := e.declareSchema(want); err != nil {
 			return err
 		}
 	}
-	for _, want := range e.cfg.Topics {
+	for _, want := range cfg.Topics {
 		_, err := e.broker.UpdateTopic(want.GetName(), replaceWith(want))
 		if status.Code(err) == codes.NotFound {
 			err = e.broker.CreateTopic(want)
@@ -79,7 +81,7 @@ func (e *embeddedBackend) declare() error {
 			return err
 		}
 	}
-	for _, want := range e.cfg.Subscriptions {
+	for _, want := range cfg.Subscriptions {
 		_, err := e.broker.UpdateSubscription(want.GetName(), broker.Declared, replaceWith(want.Subscription))
 		if status.Code(err) == codes.NotFound {
 			_, err = e.broker.CreateSubscription(want.Subscription, broker.Declared)

@@ -14,24 +14,25 @@ import (
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/embedded"
 )
 
 // embeddedBackend is Sidepost's own broker.
 type embeddedBackend struct {
-	cfg    *config.Config
+	declared
 	broker *broker.Broker
 	api    api.Backend
 }
 
-func openEmbedded(_ context.Context, cfg *config.Config, log *slog.Logger) (Backend, error) {
+func openEmbedded(ctx context.Context, cfg *config.Config, log *slog.Logger) (Backend, error) {
 	b, err := broker.Open(cfg.DataDir, broker.Options{MaxBytes: cfg.MaxDiskBytes, Log: log})
 	if err != nil {
 		return nil, err
 	}
-	e := &embeddedBackend{cfg: cfg, broker: b, api: api.Embedded(b)}
-	if err := e.declare(); err != nil {
+	e := &embeddedBackend{broker: b, api: api.Embedded(b)}
+	if err := e.Declare(ctx, cfg); err != nil {
 		return nil, errors.Join(errors.New(status.Convert(err).Message()), b.Close())
 	}
 	for _, s := range e.Subscriptions() {
@@ -44,7 +45,7 @@ func openEmbedded(_ context.Context, cfg *config.Config, log *slog.Logger) (Back
 
 func (e *embeddedBackend) Changes() <-chan struct{} { return e.broker.Changes() }
 func (e *embeddedBackend) API() api.Backend         { return e.api }
-func (e *embeddedBackend) DiskBytes() int64         { return e.broker.Bytes() }
+func (e *embeddedBackend) Disk() Disk               { return e.broker }
 func (e *embeddedBackend) Close() error             { return e.broker.Close() }
 
 func (e *embeddedBackend) Publish(ctx context.Context, topic string, messages []message.Message) ([]string, error) {
@@ -73,14 +74,21 @@ func (e *embeddedBackend) Subscription(name string) (Subscription, error) {
 	return e.describe(s), nil
 }
 
+func (e *embeddedBackend) DeadLetterReaders(_ context.Context, sub Subscription) (string, []*pubsubpb.Subscription) {
+	return listedReaders(e, sub)
+}
+
 func (e *embeddedBackend) describe(s *broker.Subscription) Subscription {
-	sub, declared := e.cfg.Subscription(s.Settings().GetName())
+	sub, declared := e.Settings().Subscription(s.Settings().GetName())
 	sub.Subscription = s.Settings()
 	return Subscription{
 		Subscription: sub,
 		Queue:        embeddedQueue{s, e.broker},
 		CurrentTopic: s.Topic().GetName(),
 		Generation:   s.Generation(),
+		Paused:       s.Paused(),
+		TopicRetains: s.Topic().GetMessageRetentionDuration() != nil,
+		Controls:     s,
 		Withdrawn:    s.Origin() == broker.Declared && !declared,
 		Schemas:      e.schemasOf(func() *pubsubpb.SchemaSettings { return s.Topic().GetSchemaSettings() }),
 	}
@@ -110,3 +118,7 @@ func (q embeddedQueue) Open(shape proxy.Shape) Source {
 }
 
 func (q embeddedQueue) Stats(context.Context) *broker.Stats { return new(q.Subscription.Stats()) }
+
+func (q embeddedQueue) Read(_ context.Context, after uint64) browse.Reader {
+	return browse.Browsing(q.Browse(after + 1))
+}

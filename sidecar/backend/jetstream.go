@@ -18,6 +18,7 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/schema"
+	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/jetstream"
 )
@@ -45,19 +46,20 @@ func openJetStream(ctx context.Context, cfg *config.Config, log *slog.Logger) (B
 		return nil, err
 	}
 	j := &jetStreamBackend{broker: b, histories: map[string]schema.History{}}
-	j.declaredOnly, j.publisher = declaredOnly{cfg, j.describe}, api.NewPublisher(jetStreamLog{b, j})
-	if err := j.declare(ctx); err != nil {
+	j.declaredOnly.describe, j.publisher = j.describe, api.NewPublisher(jetStreamLog{b, j})
+	if err := j.Declare(ctx, cfg); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
 	return j, nil
 }
 
-// declare finds every fault of the settings before it changes anything.
-func (j *jetStreamBackend) declare(ctx context.Context) (err error) {
+// Declare finds every fault of the settings before it changes anything.
+func (j *jetStreamBackend) Declare(ctx context.Context, cfg *config.Config) (err error) {
+	j.settings.Store(cfg)
 	if err := j.broker.OpenCatalog(ctx); err != nil {
 		return err
 	}
-	for _, s := range j.cfg.Schemas {
+	for _, s := range j.Settings().Schemas {
 		record, err := j.broker.Record(ctx, s.GetName())
 		if err == nil {
 			_, _, err = withRevision(record, s)
@@ -67,16 +69,16 @@ func (j *jetStreamBackend) declare(ctx context.Context) (err error) {
 		}
 	}
 	var subs []jetstream.Subscription
-	for _, sub := range j.cfg.Subscriptions {
+	for _, sub := range j.Settings().Subscriptions {
 		d := sub.Delivery
 		ackWait := max(jetstream.DefaultAckWait, d.MinDurationPerAckExtension)
 		ackWait = min(ackWait, cmp.Or(d.MaxDurationPerAckExtension, ackWait))
 		subs = append(subs, jetstream.Subscription{Subscription: sub.Subscription, Stream: d.NATSStream, AckWait: ackWait})
 	}
-	if err := j.broker.Declare(ctx, j.cfg.Topics, subs); err != nil {
+	if err := j.broker.Declare(ctx, j.Settings().Topics, subs); err != nil {
 		return err
 	}
-	for _, s := range j.cfg.Schemas {
+	for _, s := range j.Settings().Schemas {
 		if j.histories[s.GetName()], err = shareSchema(ctx, j.broker, s); err != nil {
 			return err
 		}
@@ -95,17 +97,21 @@ func (j *jetStreamBackend) Publish(ctx context.Context, topic string, messages [
 }
 
 func (j *jetStreamBackend) Subscription(name string) (Subscription, error) {
-	sub, declared := j.cfg.Subscription(name)
+	sub, declared := j.Settings().Subscription(name)
 	if !declared {
 		return Subscription{}, status.Errorf(codes.NotFound, "subscription %s is not declared", name)
 	}
 	return j.describe(sub), nil
 }
 
+func (j *jetStreamBackend) DeadLetterReaders(_ context.Context, sub Subscription) (string, []*pubsubpb.Subscription) {
+	return listedReaders(j, sub)
+}
+
 func (j *jetStreamBackend) describe(sub config.Subscription) Subscription {
 	return Subscription{
 		Subscription: sub, Queue: jetStreamQueue{j.broker, sub.GetName()},
-		CurrentTopic: sub.GetTopic(), Schemas: j.Schemas(j.cfg.Topic(sub.GetTopic())),
+		CurrentTopic: sub.GetTopic(), Schemas: j.Schemas(j.Settings().Topic(sub.GetTopic())),
 	}
 }
 
@@ -139,7 +145,7 @@ type jetStreamLog struct {
 }
 
 func (l jetStreamLog) Topic(name string) (*pubsubpb.Topic, error) {
-	if topic := l.backend.cfg.Topic(name); topic != nil {
+	if topic := l.backend.Settings().Topic(name); topic != nil {
 		return topic, nil
 	}
 	return nil, status.Errorf(codes.NotFound, "topic %s is not declared; on NATS, declare it with SIDEPOST_TOPIC or in the file", name)
@@ -159,7 +165,9 @@ type jetStreamQueue struct {
 
 func (q jetStreamQueue) Open(shape proxy.Shape) Source { return q.broker.Open(q.name, perKey(shape)) }
 
-func (jetStreamQueue) Browse(uint64) *broker.Browser { return nil }
+func (q jetStreamQueue) Read(ctx context.Context, _ uint64) browse.Reader {
+	return readByLeasing(ctx, q)
+}
 
 func (q jetStreamQueue) Stats(ctx context.Context) *broker.Stats {
 	count, oldest, err := q.broker.Backlog(ctx, q.name)

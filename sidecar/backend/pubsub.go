@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/capability"
+	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/pubsub"
 )
@@ -54,8 +56,40 @@ func openPubSub(ctx context.Context, cfg *config.Config, _ *slog.Logger) (Backen
 		return nil, fmt.Errorf("connect to Pub/Sub: %w", err)
 	}
 	p := &pubsubBackend{conn: conn}
-	p.declaredOnly = declaredOnly{cfg, p.describe}
-	return p, nil
+	p.declaredOnly.describe = p.describe
+	return p, p.Declare(ctx, cfg)
+}
+
+func (p *pubsubBackend) Declare(_ context.Context, cfg *config.Config) error {
+	p.settings.Store(cfg)
+	return nil
+}
+
+// DeadLetterReaders takes Google's own policy if Sidepost has none. Looking things up needs
+// more permission than pulling does; without it, the answer is the reader that the manual advises.
+func (p *pubsubBackend) DeadLetterReaders(ctx context.Context, sub Subscription) (topic string, readers []*pubsubpb.Subscription) {
+	get := func(name string) *pubsubpb.Subscription {
+		found, err := pubsubpb.NewSubscriberClient(p.conn).GetSubscription(ctx, &pubsubpb.GetSubscriptionRequest{Subscription: name})
+		if err != nil {
+			return &pubsubpb.Subscription{Name: name}
+		}
+		return found
+	}
+	topic = cmp.Or(sub.GetDeadLetterPolicy().GetDeadLetterTopic(), sub.Upstream.GetDeadLetterPolicy().GetDeadLetterTopic())
+	if topic == "" {
+		topic = get(sub.GetName()).GetDeadLetterPolicy().GetDeadLetterTopic()
+	}
+	if topic == "" {
+		return "", nil
+	}
+	listed, err := pubsubpb.NewPublisherClient(p.conn).ListTopicSubscriptions(ctx, &pubsubpb.ListTopicSubscriptionsRequest{Topic: topic})
+	if err != nil {
+		return topic, []*pubsubpb.Subscription{{Name: config.DeadLetterSubscription(topic)}}
+	}
+	for _, name := range listed.GetSubscriptions() {
+		readers = append(readers, get(name))
+	}
+	return topic, readers
 }
 
 func (p *pubsubBackend) API() api.Backend { return api.Backend{Source: capability.PubSub} }
@@ -63,14 +97,15 @@ func (p *pubsubBackend) Close() error     { return p.conn.Close() }
 
 // Subscription takes any name on trust, since only pulling shows whether the upstream has it.
 func (p *pubsubBackend) Subscription(name string) (Subscription, error) {
-	sub, _ := p.cfg.Subscription(name)
+	sub, _ := p.Settings().Subscription(name)
 	return p.describe(sub), nil
 }
 
 func (p *pubsubBackend) describe(sub config.Subscription) Subscription {
+	topic := p.Settings().Topic(sub.GetTopic())
 	return Subscription{
-		Subscription: sub, Queue: pubsubQueue{p.conn, sub},
-		CurrentTopic: sub.GetTopic(), Schemas: p.Schemas(p.cfg.Topic(sub.GetTopic())),
+		Subscription: sub, Queue: pubsubQueue{p.conn, sub}, CurrentTopic: sub.GetTopic(),
+		Schemas: p.Schemas(topic), SchemasVersion: fmt.Sprint(topic, p.Settings().SchemaOf(topic)),
 	}
 }
 
@@ -78,7 +113,7 @@ func (p *pubsubBackend) Schemas(topic *pubsubpb.Topic) topicschema.Topic {
 	client := pubsubpb.NewSchemaServiceClient(p.conn)
 	return topicschema.New(topicschema.Options{
 		Settings: topic.GetSchemaSettings,
-		Local:    p.cfg.SchemaOf(topic),
+		Local:    p.Settings().SchemaOf(topic),
 		Fetch: func(ctx context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
 			if revisionID != "" {
 				name += "@" + revisionID
@@ -107,7 +142,8 @@ type pubsubQueue struct {
 }
 
 func (pubsubQueue) Stats(context.Context) *broker.Stats { return nil }
-func (pubsubQueue) Browse(uint64) *broker.Browser       { return nil }
+
+func (q pubsubQueue) Read(ctx context.Context, _ uint64) browse.Reader { return readByLeasing(ctx, q) }
 
 func (q pubsubQueue) Open(proxy.Shape) Source {
 	return pubsub.New(q.conn, pubsub.Options{

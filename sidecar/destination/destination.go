@@ -4,6 +4,7 @@ package destination
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -64,11 +65,11 @@ type Opener struct {
 }
 
 // NewSigner returns who signs push tokens, and the same as an issuer if that is this process.
-func NewSigner(cfg *config.Config, healthPort int) (auth.Signer, *auth.Issuer, error) {
+func NewSigner(cfg *config.Config, healthPort int, log *slog.Logger) (auth.Signer, *auth.Issuer, error) {
 	if cfg.OIDCSigner == config.SignerGoogle {
 		return auth.Google{}, nil, nil
 	}
-	issuer, err := auth.NewIssuer(auth.IssuerOptions{URL: cfg.Issuer(healthPort), KeyFile: cfg.OIDCKeyFile, DataDir: cfg.DataDir})
+	issuer, err := auth.NewIssuer(auth.IssuerOptions{URL: cfg.Issuer(healthPort), KeyFile: cfg.OIDCKeyFile, DataDir: cfg.DataDir, Log: log})
 	return issuer, issuer, err
 }
 

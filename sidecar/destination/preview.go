@@ -32,7 +32,7 @@ type Preview struct {
 // OpenPreview fails if the destination's settings or a local table cannot be used,
 // or if it finds that a table or a format does not fit the subscription.
 func OpenPreview(ctx context.Context, cfg *config.Config, sub config.Subscription) (*Preview, error) {
-	signer, _, err := NewSigner(cfg, 0)
+	signer, _, err := NewSigner(cfg, 0, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
 const (
 	progressInterval = 100 * time.Millisecond
-	// finishTimeout bounds each last step: finalizing an open file, and handing letters back.
+	// finishTimeout bounds finalizing an open file.
 	finishTimeout = 8 * time.Second
 	// patience is how long a run waits for a destination that takes nothing.
 	patience = 3 * time.Second
@@ -26,14 +27,13 @@ const (
 // A Job is one redrive.
 type Job struct {
 	// Open starts a pass over a subscription of the dead-letter topic.
-	Open func(context.Context) Reader
-	Sink proxy.Sink
+	Open   func(context.Context) browse.Reader
+	Select browse.Selector
+	Sink   proxy.Sink
 	// Options are those of the subscription whose letters are wanted.
 	Options proxy.Options
 	// Ordered says that it keeps each ordering key in order.
 	Ordered bool
-	// SharesTopic says that other subscriptions send their letters to the same topic.
-	SharesTopic bool
 	// DrainTimeout is how long the deliveries under way get if the run is interrupted.
 	DrainTimeout time.Duration
 }
@@ -51,6 +51,9 @@ func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Red
 			progress(counts)
 		})
 		stuck := end.Delivered == 0
+		if j.Select.Limit > 0 { // what is postponed keeps it above zero
+			j.Select.Limit -= end.Delivered
+		}
 		delivered += end.Delivered
 		end.Delivered = delivered
 		if end.err != nil || end.postponed == 0 {

@@ -18,6 +18,7 @@ import (
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sidecar/report"
 	"github.com/sidepost/sidepost/sources/embedded"
 )
@@ -55,7 +56,7 @@ func scenario(t *testing.T, run func(*rig)) {
 			Name: "projects/shop/subscriptions/dead", Topic: deadTopic, MessageRetentionDuration: durationpb.New(24 * time.Hour),
 		}, broker.FromAPI)
 		r.must(err)
-		r.job = Job{Sink: r, Options: proxy.Options{Subscription: own}, Open: func(context.Context) Reader { return Browsing(r.holder.Browse(0)) }}
+		r.job = Job{Sink: r, Options: proxy.Options{Subscription: own}, Select: browse.Selector{Owner: own}, Open: func(context.Context) browse.Reader { return browse.Browsing(r.holder.Browse(0)) }}
 		run(r)
 	})
 }
@@ -67,8 +68,8 @@ func onBothReaders(t *testing.T, run func(*rig)) {
 }
 
 func (r *rig) leaseLetters() {
-	r.job.Open = func(ctx context.Context) Reader {
-		return Leasing(ctx, embedded.New(r.broker, r.holder, 1000), func(context.Context) (uint64, bool) { return r.holder.Stats().Backlog, true })
+	r.job.Open = func(ctx context.Context) browse.Reader {
+		return browse.Leasing(ctx, embedded.New(r.broker, r.holder, 1000), func(context.Context) (uint64, bool) { return r.holder.Stats().Backlog, true })
 	}
 }
 
@@ -94,11 +95,14 @@ func (r *rig) bury(subscription, words string) {
 
 func (r *rig) run() (report.Redrive, error) { return r.job.Run(r.Context(), func(report.Redrive) {}) }
 
-func (r *rig) want(want report.Redrive, left uint64) {
+// counts are those of a [report.Redrive].
+type counts struct{ Delivered, Failed, Others, Anonymous uint64 }
+
+func (r *rig) want(want counts, left uint64) {
 	r.Helper()
 	got, err := r.run()
 	got.LastFailure = ""
-	if backlog := r.holder.Stats().Backlog; got != want || err != nil || backlog != left {
+	if backlog := r.holder.Stats().Backlog; (counts{got.Delivered, got.Failed, got.Others, got.Anonymous}) != want || err != nil || backlog != left {
 		r.Errorf("got %+v, %v, with %d left; want %+v with %d", got, err, backlog, want, left)
 	}
 }
@@ -148,7 +152,7 @@ func TestKeysStayInOrderAndAFailureHoldsTheRestOfItsKey(t *testing.T) {
 			}
 			return nil
 		}
-		r.want(report.Redrive{Delivered: 5, Failed: 2, Skipped: 2}, 4)
+		r.want(counts{Delivered: 5, Failed: 2, Others: 2}, 4)
 		if got := slices.DeleteFunc(r.delivered, func(text string) bool { return text == "b:1" }); !slices.Equal(got, []string{"a:1", "a:2", "a:3", "a:4"}) {
 			r.Errorf("delivered %v", got)
 		}
@@ -162,7 +166,7 @@ func TestSlowFileTakesEveryLetterWithoutLingering(t *testing.T) {
 			r.bury(own, strings.Repeat(fmt.Sprint(i, " "), 900))
 		}
 		began := time.Now()
-		r.want(report.Redrive{Delivered: 2700}, 0)
+		r.want(counts{Delivered: 2700}, 0)
 		if took := time.Since(began); took > 2700*r.perAdd+time.Minute {
 			r.Errorf("it took %v", took)
 		}
@@ -180,7 +184,7 @@ func TestFileThatFailsIsWrittenByTheNextPass(t *testing.T) {
 			}
 			return nil
 		}
-		r.want(report.Redrive{Delivered: 4}, 0)
+		r.want(counts{Delivered: 4}, 0)
 	})
 }
 
@@ -195,7 +199,7 @@ func TestLettersOnLeaseAreDeliveredOrReported(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.bury(own, "1 2")
 		r.leaseAllToAClient()
-		r.want(report.Redrive{Delivered: 2}, 0)
+		r.want(counts{Delivered: 2}, 0)
 
 		r.bury(own, "3 4")
 		r.leaseAllToAClient()
@@ -213,10 +217,10 @@ func TestLetterWithoutRoomForItsSource(t *testing.T) {
 			full.Attributes = full.Attributes.With(fmt.Sprint(i), "v")
 		}
 		r.must(r.broker.Forward(deadTopic, []message.Message{full}))
-		r.job.SharesTopic = true
-		r.want(report.Redrive{Anonymous: 1}, 1)
-		r.job.SharesTopic = false
-		r.want(report.Redrive{Delivered: 1}, 0)
+		r.job.Select.SharesTopic = true
+		r.want(counts{Anonymous: 1}, 1)
+		r.job.Select.SharesTopic = false
+		r.want(counts{Delivered: 1}, 0)
 	})
 }
 
@@ -232,4 +236,19 @@ func TestInterruptedRedriveDrainsForTheDrainTimeout(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLimitAndSelectorsPickLetters(t *testing.T) {
+	onBothReaders(t, func(r *rig) {
+		var letters []message.Message
+		for i := range 2500 {
+			m := message.Message{ID: fmt.Sprint(i), Data: fmt.Append(nil, i)}
+			letters = append(letters, deadletter.Letter(&m, own, 5, deadletter.Cause{Reason: fmt.Sprint("Fault ", i%2)}))
+		}
+		r.must(r.broker.Forward(deadTopic, letters))
+		r.job.Select.Reason, r.job.Select.Limit = "fault 1", 1100
+		r.want(counts{Delivered: 1100}, 1400)
+		r.job.Select = browse.Selector{Owner: own, IDs: map[string]bool{"1": true, "2": true, "2499": true}}
+		r.want(counts{Delivered: 2}, 1398)
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
@@ -20,7 +21,7 @@ import (
 // later ones of its ordering key.
 type source struct {
 	job     *Job
-	reader  Reader
+	reader  browse.Reader
 	changed wake.Signal
 	unread  []proxy.Delivery // Receive's own
 
@@ -37,7 +38,7 @@ type source struct {
 	err       error
 }
 
-func newSource(job *Job, reader Reader) *source {
+func newSource(job *Job, reader browse.Reader) *source {
 	return &source{job: job, reader: reader, changed: wake.New(), out: map[uint64]proxy.Lease{}, stopped: map[string]*uint64{}}
 }
 
@@ -76,9 +77,13 @@ func (s *source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 // then, a broker may only be withholding the letters of a key.
 func (s *source) read(ctx context.Context) {
 	s.mu.Lock()
-	settled := len(s.out) == 0
+	settled, enough := len(s.out) == 0, s.counts.More
 	s.mu.Unlock()
-	letters, err := s.reader.Read(ctx)
+	var letters []proxy.Delivery
+	err := io.EOF
+	if !enough {
+		letters, err = s.reader.Read(ctx)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.unread, s.idle = letters, errors.Is(err, io.EOF)
@@ -99,11 +104,8 @@ func (s *source) take() (deliveries []proxy.Delivery, read bool) {
 		if s.job.Ordered {
 			key = letter.OrderingKey
 		}
-		switch anonymous := deadletter.Anonymous(&letter.Message); {
-		case anonymous && s.job.SharesTopic:
-			s.counts.Anonymous++
-		case !anonymous && !deadletter.From(&letter.Message, s.job.Options.Subscription):
-			s.counts.Skipped++
+		switch {
+		case s.counts.More || !s.job.Select.Pick(&letter.Message, &s.counts.Search):
 		case s.stopped[key] != nil:
 			*s.stopped[key]++
 		default:

@@ -1,14 +1,22 @@
 // Package report is what a running Sidepost says of itself, to the status
 // command, the console and Prometheus. Nothing in it holds a secret.
 //
-// The admin address serves it as JSON. An error is plain text with a 4xx or 5xx status.
+// The admin address serves it as JSON. Every POST takes a [Request], except as noted.
+// An error is plain text with a 4xx or 5xx status.
 //
-//	GET  /api/status                            Process
-//	GET  /api/messages?subscription=S[&dead=1]  []Message: the oldest waiting, or dead-lettered; consumes nothing
-//	POST /api/publish                           Publish, answered by Published
-//	POST /api/redrive?subscription=S[&from=D]   one Redrive per line, until Done
-//	POST /api/drain                             answers when the drain has ended
-//	POST /quitquitquit                          drains, then exits
+//	GET  /api/status          Process
+//	POST /api/messages        Lines: waiting messages or dead letters; consumes nothing
+//	POST /api/dead/delete     Lines
+//	POST /api/redrive         Redrive, as it starts
+//	POST /api/redrive/status  Redrive, the running or last one
+//	POST /api/redrive/cancel  Redrive, which may take a moment to end
+//	POST /api/pause, resume   Effect: the deliveries still running
+//	POST /api/purge, replay   Effect
+//	POST /api/publish         takes Publish, and answers Published
+//	POST /api/reload          Reloaded
+//	POST /api/backup          an archive
+//	POST /api/drain           answers when the drain has ended
+//	POST /quitquitquit        drains, then exits
 package report
 
 import (
@@ -18,16 +26,21 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 )
 
-// Process is one Sidepost at one moment. Counts start from zero with it.
+// Process is one Sidepost at one moment.
 type Process struct {
-	Time          time.Time      `json:"time"`
-	Source        string         `json:"source"`
-	Draining      bool           `json:"draining"`
-	MaxMemory     int64          `json:"maxMemoryBytes"`
-	DiskBytes     int64          `json:"diskBytes,omitempty"`
-	MaxDiskBytes  int64          `json:"maxDiskBytes,omitempty"`
-	Topics        []string       `json:"topics"`
-	Subscriptions []Subscription `json:"subscriptions"`
+	Time    time.Time `json:"time"`
+	Started time.Time `json:"started"`
+	// Problems are those that concern no single subscription.
+	Problems []string `json:"problems,omitempty"`
+	// Lacks gives the reason for each of peek, pause and seek that the source cannot do.
+	Lacks         map[string]string `json:"lacks,omitempty"`
+	Source        string            `json:"source"`
+	Draining      bool              `json:"draining"`
+	MaxMemory     int64             `json:"maxMemoryBytes"`
+	DiskBytes     int64             `json:"diskBytes,omitempty"`
+	MaxDiskBytes  int64             `json:"maxDiskBytes,omitempty"`
+	Topics        []string          `json:"topics"`
+	Subscriptions []Subscription    `json:"subscriptions"`
 }
 
 // The kinds of subscription.
@@ -55,7 +68,13 @@ type Subscription struct {
 	// Standby says that this replica cannot deliver, and has handed its messages back for the others.
 	Standby bool `json:"standby,omitempty"`
 	// Failures are the most recent, oldest first.
-	Failures []proxy.Failure `json:"failures,omitempty"`
+	Failures     []proxy.Failure     `json:"failures,omitempty"`
+	FailureKinds []proxy.FailureKind `json:"failureKinds,omitempty"`
+	// DeadLetters is the backlog of the subscription that holds them, if that is known.
+	// With SharesDeadLetters, some may be those of other subscriptions.
+	DeadLetters       *uint64  `json:"deadLetters"`
+	SharesDeadLetters bool     `json:"sharesDeadLetters,omitempty"`
+	Redrive           *Redrive `json:"redrive,omitempty"`
 
 	// Backlog and OldestAge are nil where the source does not tell them.
 	Backlog          *uint64  `json:"backlog"`
@@ -69,6 +88,8 @@ type Subscription struct {
 	// Rate is the messages acked per second, over the last few seconds.
 	Rate float64 `json:"rate"`
 
+	// The counts below begin at CountedSince.
+	CountedSince time.Time              `json:"countedSince"`
 	Acked        uint64                 `json:"acked"`
 	Failed       uint64                 `json:"failed"`  // attempts; on pull, nacks and expiries
 	Excused      uint64                 `json:"excused"` // failures that spent no attempt
@@ -82,45 +103,4 @@ type Subscription struct {
 	// Latency counts batches by proxy.LatencyBounds, not cumulatively; the last bucket has no bound.
 	Latency    []uint64      `json:"-"`
 	LatencySum time.Duration `json:"-"`
-}
-
-// Message is a look at a stored message.
-type Message struct {
-	ID          string            `json:"id"`
-	PublishTime time.Time         `json:"publishTime"`
-	Attributes  map[string]string `json:"attributes,omitempty"`
-	OrderingKey string            `json:"orderingKey,omitempty"`
-	Failures    int               `json:"failures"`
-	Size        int               `json:"size"` // of the whole data
-	// Text is the start of the data, in base64 if Binary.
-	Text      string `json:"text"`
-	Binary    bool   `json:"binary,omitempty"`
-	Truncated bool   `json:"truncated,omitempty"`
-}
-
-// Publish asks for one message to be published.
-type Publish struct {
-	Topic       string            `json:"topic"`
-	Text        string            `json:"text"`
-	Attributes  map[string]string `json:"attributes"`
-	OrderingKey string            `json:"orderingKey"`
-}
-
-// Published answers Publish.
-type Published struct {
-	ID string `json:"id"`
-}
-
-// Redrive is how far a redrive has come. What fails or is skipped stays a dead letter.
-type Redrive struct {
-	From      string `json:"from"`
-	Delivered uint64 `json:"delivered"`
-	Failed    uint64 `json:"failed"`
-	Skipped   uint64 `json:"skipped"` // letters of other subscriptions
-	// Anonymous letters had no room to name their subscription, and several could be it.
-	Anonymous uint64 `json:"anonymous,omitempty"`
-	// LastFailure is the reason for the last of Failed.
-	LastFailure string `json:"lastFailure,omitempty"`
-	Done        bool   `json:"done"`
-	Error       string `json:"error,omitempty"` // why it ended early
 }

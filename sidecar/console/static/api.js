@@ -1,44 +1,45 @@
-const readTimeout = 10_000;
+const statusTimeout = 5000;
 
-async function call(path, query, options) {
+// A NoAnswer leaves open whether the request took effect.
+export class NoAnswer extends Error {}
+
+export class TokenRefused extends Error {}
+
+async function call(path, options) {
   // The page's own URL may hold the token as a password, which fetch refuses.
   const url = new URL(`api/${path}`, location.origin + location.pathname);
-  url.search = new URLSearchParams(query);
-  const response = await fetch(url, options);
-  if (!response.ok) throw new Error((await response.text()).trim() || `HTTP ${response.status}`);
-  return response;
+  const response = await fetch(url, options).catch(noAnswer);
+  if (response.ok) return response;
+  const text = (await response.text()).trim() || `HTTP ${response.status}`;
+  if (response.headers.has("Sidepost-Refusal")) throw new Error(text);
+  throw [401, 403].includes(response.status) ? new TokenRefused("The token is no longer accepted. Reload the page to give another.") : new NoAnswer(text);
 }
 
-async function read(path, query = {}) {
-  return (await call(path, query, { signal: AbortSignal.timeout(readTimeout) })).json();
+function noAnswer() {
+  throw new NoAnswer("Sidepost did not answer.");
 }
 
-export async function status() {
-  const process = await read("status");
-  return { ...process, topics: process.topics ?? [], subscriptions: process.subscriptions ?? [] };
-}
+const post = (path, request, signal) =>
+  call(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(request), signal });
 
-export async function messages(subscription, dead) {
-  return (await read("messages", dead ? { subscription, dead: 1 } : { subscription })) ?? [];
-}
+export const status = async () => (await call("status", { signal: AbortSignal.timeout(statusTimeout) })).json().catch(noAnswer);
 
-export async function publish(message) {
-  const headers = { "Content-Type": "application/json" };
-  return (await call("publish", {}, { method: "POST", headers, body: JSON.stringify(message) })).json();
-}
+export const command = async (path, request) => (await post(path, request)).json().catch(noAnswer);
 
-// redrive reports each step to onProgress, and returns the last.
-export async function redrive(subscription, onProgress) {
-  const response = await call("redrive", { subscription }, { method: "POST" });
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
-    const { value, done } = await reader.read();
-    if (done) throw new Error("The connection ended before the redrive did. Redrive again to deliver the rest.");
-    const lines = (rest + value).split("\n");
-    rest = lines.pop();
-    for (const step of lines.map((line) => JSON.parse(line))) {
-      if (step.done || step.error) return step;
-      onProgress(step);
+// search returns the messages that a search finds and its last counts, and tells onProgress of earlier ones.
+export async function search(path, request, { signal, onProgress } = {}) {
+  const reader = (await post(path, request, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
+  const messages = [];
+  for (let partial = ""; ; ) {
+    const { value, done } = await reader.read().catch(noAnswer);
+    if (done) noAnswer();
+    const lines = value.split("\n");
+    lines[0] = partial + lines[0];
+    partial = lines.pop();
+    for (const { message, search } of lines.map((line) => JSON.parse(line))) {
+      if (message) messages.push(message);
+      else if (search.done) return { ...search, messages };
+      else onProgress?.(search);
     }
   }
 }

@@ -4,9 +4,15 @@ export const kinds = { pull: "Pull", push: "Push", bigquery: "BigQuery", storage
 
 export const id = (name) => name.slice(name.lastIndexOf("/") + 1);
 
+export const project = (name) => name.split("/")[1];
+
 export const count = (n) => (n == null ? unknown : n.toLocaleString("en", { maximumFractionDigits: 0 }));
 
-export const rate = (n) => `${n < 100 ? n.toFixed(1) : count(n)}/s`;
+export const counted = (n, thing) => `${count(n)} ${thing}${n === 1 ? "" : "s"}`;
+
+export const rate = (n) => (n == null ? unknown : `${n < 100 ? n.toFixed(1) : count(n)}/s`);
+
+export const deadLetters = (s) => (s.sharesDeadLetters && s.deadLetters ? "≤ " : "") + count(s.deadLetters);
 
 export const compact = (n) => n.toLocaleString("en", { notation: "compact" });
 
@@ -30,4 +36,4 @@ export function sum(values) {
   return values.length && !known.length ? null : known.reduce((a, b) => a + b, 0);
 }
 
-export const tone = (state) => ({ ACTIVE: "good", NOT_READY: "warn", STOPPED: "warn" })[state] ?? "bad";
+export const tone = (state) => ({ ACTIVE: "good", NOT_READY: "warn", PAUSED: "warn", STOPPED: "warn" })[state] ?? "bad";

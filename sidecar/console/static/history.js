@@ -18,11 +18,11 @@ export function record({ time: stamp, subscriptions }) {
   const time = Date.parse(stamp);
   const next = new Map();
   const add = (name, sample) => next.set(name, [...samples(name).filter((s) => s.time > time - span && s.time < time), sample]);
-  for (const { name, rate, backlog, failed } of subscriptions) {
-    const before = samples(name).slice(-smoothing)[0];
-    // A restart resets the count.
-    const failureRate = before?.time < time ? (Math.max(0, failed - before.failed) * 1000) / (time - before.time) : 0;
-    add(name, { time, rate, backlog, failed, failureRate });
+  for (const { name, rate, backlog, failed, countedSince } of subscriptions) {
+    // A rate takes two readings of one count, and a restart begins another.
+    const before = samples(name).slice(-smoothing).find((s) => s.countedSince === countedSince && s.failed <= failed);
+    const failureRate = before?.time < time ? ((failed - before.failed) * 1000) / (time - before.time) : null;
+    add(name, { time, rate, backlog, failed, countedSince, failureRate });
   }
   const total = (field) => sum([...next.values()].map((list) => list.at(-1)[field]));
   add(all, { time, rate: total("rate"), backlog: total("backlog"), failureRate: total("failureRate") });

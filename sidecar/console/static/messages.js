@@ -1,80 +1,74 @@
 import * as api from "./api.js";
-import { action, card, h, keyedList, setText } from "./dom.js";
+import { button, card, h, note, setText } from "./dom.js";
 import * as format from "./format.js";
+import { payload } from "./payload.js";
 
-function message(m) {
-  const notes = [
-    format.bytes(m.size),
-    m.binary && "base64",
-    m.truncated && "start only",
-    m.orderingKey && `key ${m.orderingKey}`,
-    m.failures && `failed ${m.failures}×`,
-  ];
+const pageSize = 10;
+
+function item(m, selectable) {
+  const data = payload(m);
+  const notes = [m.orderingKey && `key ${m.orderingKey}`, m.failures && `failed ${m.failures}×`];
+  const id = h("code", {}, m.messageId);
   const meta = h("div", { className: "meta" },
-    h("code", {}, m.id), h("span", {}, notes.filter(Boolean).join(" · ")), h("time", {}, format.moment(m.publishTime)));
-  const element = h("li", {}, meta, h("pre", {}, m.text));
+    selectable ? h("label", {}, h("input", { type: "checkbox", value: m.messageId }), id) : id,
+    h("span", {}, notes.filter(Boolean).join(" · ")), h("time", {}, format.moment(m.publishTime)));
+  const element = h("li", {}, meta, h("div", { className: "bad" }, m.reason ?? ""), data.element, h("div", { className: "tools" }, ...data.controls));
   const attributes = Object.entries(m.attributes ?? {}).map(([key, value]) => h("div", {}, h("dt", {}, key), h("dd", {}, value)));
   if (attributes.length) {
     element.append(h("details", {}, h("summary", {}, `Attributes (${attributes.length})`), h("dl", { className: "settings" }, ...attributes)));
   }
-  return { element };
+  return element;
 }
 
-// A look reads messages on request, not with each poll, so that they hold still.
-function look(title, subscription, dead) {
-  const list = h("ol", { className: "list", tabIndex: 0, ariaLabel: title, hidden: true });
-  const note = h("p", { className: "empty", role: "status" });
-  const button = h("button", { ariaLabel: `Refresh ${title.toLowerCase()}` }, "Refresh");
-  const show = keyedList(list, (m) => `${m.id} ${m.failures}`, message);
-  button.onclick = action(button, note, async () => {
-    const messages = await api.messages(subscription, dead);
-    show(messages);
-    list.hidden = !messages.length;
-    const when = format.clock(Date.now());
-    setText(note, messages.length ? `The oldest ${messages.length} at ${when}. Looking consumes nothing.` : `None at ${when}.`);
-  });
-  return { element: card(title, [button], list, note), refresh: () => button.click() };
+export const searching = (output) => (s) => setText(output, `Searching: ${format.count(s.scanned)} read, ${format.count(s.matched)} found…`);
+
+// pages shows the messages of a request, a page at a time. It reads on request, not
+// with each poll, so that they hold still.
+export function pages(label, signal) {
+  let request, starts, next;
+  const list = h("ol", { className: "list", tabIndex: 0, ariaLabel: label, hidden: true });
+  const status = note();
+  const older = button("Previous", status, () => load(starts.slice(0, -1)), { hidden: true });
+  const newer = button("Next", status, () => load([...starts, next]), { hidden: true });
+
+  async function load(wanted) {
+    const found = await api.search("messages", { ...request, after: wanted.at(-1), limit: pageSize, decode: true }, { signal, onProgress: searching(status) });
+    const paging = document.activeElement === older || document.activeElement === newer;
+    [starts, next] = [wanted, found.next];
+    list.replaceChildren(...found.messages.map((m) => item(m, request.dead)));
+    [list.hidden, older.hidden, newer.hidden] = [!found.messages.length, starts.length < 2, !next];
+    list.scrollTop = 0;
+    if (paging && document.activeElement?.offsetParent == null) list.focus();
+    if (found.error) throw new Error(`The search stopped early: ${found.error}`);
+    const first = (starts.length - 1) * pageSize;
+    const shown = found.matched ? `Messages ${first + 1} to ${first + found.matched}${found.more ? ", and more" : ""}` : "None";
+    setText(status, `${shown} at ${format.clock(found.until)}.${found.more && !next ? " `sidepost dead list` shows them all." : ""}`);
+  }
+
+  return {
+    elements: [list, h("div", { className: "foot" }, status, older, newer)],
+    status,
+    selected: () => [...list.querySelectorAll("input:checked")].map((box) => box.value),
+    show(asked) {
+      request = asked;
+      return load([undefined]);
+    },
+  };
 }
 
-export function waiting(subscription) {
-  const view = look("Waiting messages", subscription, false);
-  view.element.id = "waiting";
-  view.refresh();
-  return view;
-}
-
-function tally({ delivered, failed, skipped }) {
-  const others = skipped ? `, ${format.count(skipped)} of other subscriptions skipped` : "";
-  return `${format.count(delivered)} delivered, ${format.count(failed)} failed${others}`;
-}
-
-export function deadLetters(subscription) {
-  const { element, refresh } = look("Dead letters", subscription, true);
-  const button = h("button", { id: "redrive", className: "primary", title: "Deliver these again, to this subscription only" }, "Redrive");
-  const progress = h("progress", { hidden: true, ariaLabel: "Redriving" });
-  const result = h("p", { className: "result", role: "status" });
-  button.onclick = action(button, result, async () => {
-    progress.hidden = false;
-    setText(result, "Redriving…");
-    try {
-      const last = await api.redrive(subscription, (step) => setText(result, `Redriving: ${tally(step)}`));
-      const outcome = tally(last) + (last.lastFailure ? `. What failed stays a dead letter. Last failure: ${last.lastFailure}` : ".");
-      if (last.error) throw new Error(`Stopped: ${last.error}\n${outcome}`);
-      setText(result, `Done: ${outcome}`);
-    } finally {
-      progress.hidden = true;
-      refresh();
-    }
-  });
-  Object.assign(element, { id: "dead", hidden: true });
-  element.firstChild.append(button);
-  element.firstChild.after(progress, result);
+export function waiting(subscription, signal) {
+  const view = pages("Waiting messages", signal);
+  const refresh = button("Refresh", view.status, () => view.show({ subscription }), { ariaLabel: "Refresh waiting messages" });
+  const element = Object.assign(card("Waiting messages", [refresh], ...view.elements), { id: "waiting" });
+  let begun;
   return {
     element,
-    update(s) {
-      if (element.hidden && s.deadLetterTopic) refresh();
-      element.hidden = !s.deadLetterTopic;
-      button.hidden = s.kind === "pull"; // it has no destination to deliver to
+    refresh: () => refresh.hidden || refresh.click(),
+    update(s, { lacks }) {
+      refresh.hidden = !!lacks?.peek;
+      if (refresh.hidden) setText(view.status, `Not shown: ${lacks.peek}.`);
+      else if (!begun) refresh.click();
+      begun = true;
     },
   };
 }

@@ -3,19 +3,36 @@ import { card, h, keyedList, setBadge, setText } from "./dom.js";
 import * as format from "./format.js";
 import { all } from "./history.js";
 
+// A failure is shown on its row for this many milliseconds.
+const recent = 60_000;
+
+// Each figure has a label, its text, and the number to sort by.
 const figures = [
-  ["Acked", (s) => format.rate(s.rate)],
-  ["Backlog", (s) => format.count(s.backlog)],
-  ["Oldest", (s) => format.age(s.oldestAgeSeconds)],
-  ["Failed", (s) => format.count(s.failed)],
-  ["Dead", (s) => format.count(s.deadLettered)],
+  ["Acked", (s) => format.rate(s.rate), (s) => s.rate],
+  ["Backlog", (s) => format.count(s.backlog), (s) => s.backlog],
+  ["Oldest", (s) => format.age(s.oldestAgeSeconds), (s) => s.oldestAgeSeconds],
+  ["Failed", (s) => format.count(s.failed), (s) => s.failed],
+  ["Dead letters", format.deadLetters, (s) => s.deadLetters],
 ];
+
+// trouble returns what is wrong with a subscription, and how badly, from 0 to 4.
+function trouble(s, now) {
+  const last = s.failures?.at(-1);
+  if (s.state !== "ACTIVE") return { reason: s.problem, rank: format.tone(s.state) === "bad" ? 4 : 3 };
+  if (s.deadLetterProblem) return { reason: s.deadLetterProblem, rank: 4 };
+  if (last && now - Date.parse(last.time) < recent) return { reason: `Last failure: ${last.reason}`, rank: 2 };
+  return { rank: s.deadLetters ? 1 : 0 };
+}
+
+const orders = {
+  "Trouble first": (s) => s.trouble.rank,
+  Name: () => 0,
+  ...Object.fromEntries(figures.map(([label, , number]) => [label, (s) => number(s) ?? -1])),
+};
 
 function row({ name }) {
   const link = h("a", { href: `#${new URLSearchParams({ subscription: name })}`, title: name }, format.id(name));
-  const destination = h("div", { className: "muted" });
-  const problem = h("div", { className: "error" });
-  const state = h("span");
+  const [route, problem, state] = [h("div", { className: "muted" }), h("div", { className: "reason" }), h("span")];
   const trend = sparkline(name);
   const cells = figures.map(([label]) => {
     const cell = h("td", { className: "number" });
@@ -24,13 +41,14 @@ function row({ name }) {
   });
   return {
     element: h("tr", {},
-      h("th", { scope: "row" }, link, destination, problem),
+      h("th", { scope: "row" }, link, h("span", { className: "muted" }, ` in ${format.project(name)}`), route, problem),
       h("td", { className: "state" }, state),
       h("td", { className: "trend" }, trend.element),
       ...cells),
     update(s) {
-      setText(destination, format.kinds[s.kind] + (s.destination ? ` → ${s.destination}` : ""));
-      setText(problem, s.problem ?? s.deadLetterProblem);
+      setText(route, [s.topic && format.id(s.topic), format.kinds[s.kind], s.destination].filter(Boolean).join(" → "));
+      setText(problem, s.trouble.reason);
+      problem.className = `reason ${s.trouble.rank > 3 ? "bad" : "warn"}`;
       setBadge(state, s.state, format.tone(s.state));
       trend.update();
       figures.forEach(([, text], i) => setText(cells[i], text(s)));
@@ -38,40 +56,41 @@ function row({ name }) {
   };
 }
 
-function topicCard({ name }) {
-  const column = (label, className) => h("th", { scope: "col", className }, label);
-  const head = h("tr", {}, column("Subscription", ""), column("State", "state"), column("Trend", "trend"),
-    ...figures.map(([label]) => column(label, "number")));
-  const body = h("tbody");
-  const table = h("table", {}, h("thead", {}, head), body);
-  const empty = h("p", { className: "empty" }, "This process runs no subscription to it.");
-  const show = keyedList(body, (s) => s.name, row);
-  return {
-    element: card(name ? format.id(name) : "Topic not known", [h("code", { className: "muted" }, name)], table, empty),
-    update({ subscriptions }) {
-      show(subscriptions);
-      empty.hidden = subscriptions.length > 0;
-      table.hidden = !empty.hidden;
-    },
-  };
+function matches(s, words) {
+  const text = [s.name, s.topic, s.kind, s.destination, s.state, s.trouble.reason].join(" ").toLowerCase();
+  return words.every((word) => text.includes(word));
 }
 
 export function overview() {
+  let subscriptions = [];
   const totals = charts(all);
-  const health = h("span", { className: "muted" });
-  const list = h("div", { className: "stack" });
-  const show = keyedList(list, (topic) => topic.name, topicCard);
+  const [health, foot, body] = [h("span"), h("p", { className: "empty" }), h("tbody")];
+  const search = h("input", { type: "search", placeholder: "Search", ariaLabel: "Search subscriptions", oninput: render });
+  const order = h("select", { ariaLabel: "Sort by", onchange: render }, ...Object.keys(orders).map((label) => h("option", {}, label)));
+  const column = (label, className = "") => h("th", { scope: "col", className }, label);
+  const head = h("tr", {}, column("Subscription"), column("State", "state"), column("Trend", "trend"), ...figures.map(([label]) => column(label, "number")));
+  const show = keyedList(body, (s) => s.name, row);
+
+  function render() {
+    const [words, key] = [search.value.toLowerCase().split(/\s+/), orders[order.value]];
+    const shown = subscriptions.filter((s) => matches(s, words)).sort((a, b) => key(b) - key(a) || format.id(a.name).localeCompare(format.id(b.name)));
+    show(shown);
+    const since = subscriptions.map((s) => Date.parse(s.countedSince)).reduce((a, b) => Math.min(a, b), Infinity);
+    setText(foot, subscriptions.length ? `${shown.length} of ${subscriptions.length}. Failed attempts count from ${format.moment(since)}; dead letters are those that wait now.` : "None yet.");
+  }
+
   return {
     element: h("div", { className: "stack" },
-      h("div", { className: "title" }, h("h1", { tabIndex: -1 }, "Overview"), health), totals.element, list),
-    update({ topics, subscriptions }) {
-      const byTopic = Map.groupBy(subscriptions, (s) => s.topic ?? "");
-      const names = [...new Set([...topics, ...byTopic.keys()])].sort();
-      show(names.map((name) => ({ name, subscriptions: byTopic.get(name) ?? [] })));
-      const active = subscriptions.filter((s) => s.state === "ACTIVE").length;
-      setText(health, subscriptions.length ? `${active} of ${subscriptions.length} subscriptions active` : "No subscriptions yet");
-      health.className = active < subscriptions.length ? "error" : "muted";
+      h("div", { className: "title" }, h("h1", { tabIndex: -1 }, "Overview"), health),
+      totals.element,
+      card("Subscriptions", [search, order], h("table", {}, h("thead", {}, head), body), foot)),
+    update(process) {
+      subscriptions = process.subscriptions.map((s) => ({ ...s, trouble: trouble(s, Date.parse(process.time)) }));
+      const troubled = subscriptions.filter((s) => s.trouble.reason || s.state !== "ACTIVE").length;
+      setText(health, troubled ? `${troubled} of ${format.counted(subscriptions.length, "subscription")} in trouble` : format.counted(subscriptions.length, "subscription"));
+      health.className = troubled ? "error" : "muted";
       totals.update();
+      render();
     },
   };
 }

@@ -11,8 +11,12 @@ function parseAttributes(text) {
   }));
 }
 
+// For this many milliseconds after a publish, another click is taken for the same one.
+const doubleClick = 1000;
+
 export function publishForm(onPublished) {
   let topic;
+  let last = {}; // the last request, while sending it again should store nothing
   const data = h("textarea", { name: "data", rows: 3, spellcheck: false });
   const attributes = h("textarea", { name: "attributes", rows: 2, spellcheck: false, placeholder: "key=value" });
   const orderingKey = h("input", { name: "orderingKey", spellcheck: false, autocomplete: "off" });
@@ -21,7 +25,15 @@ export function publishForm(onPublished) {
   const result = h("output");
   const onsubmit = action(button, result, async () => {
     setText(result, "Publishing…");
-    const { id } = await api.publish({ topic, text: data.value, attributes: parseAttributes(attributes.value), orderingKey: orderingKey.value });
+    const message = { topic, text: data.value, attributes: parseAttributes(attributes.value), orderingKey: orderingKey.value };
+    if (JSON.stringify(message) !== last.content || Date.now() > last.expires) {
+      last = { content: JSON.stringify(message), requestId: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    }
+    const { id } = await api.command("publish", { ...message, requestId: last.requestId }).catch((error) => {
+      if (!(error instanceof api.NoAnswer)) throw error;
+      throw new Error("No answer came, so the message may have been stored. Publish again: unless Sidepost has restarted, that makes no second copy.");
+    });
+    last.expires = Date.now() + doubleClick;
     setText(result, `Published as message ${id}.`);
     onPublished();
   });

@@ -1,4 +1,4 @@
-package redrive
+package browse
 
 import (
 	"cmp"
@@ -18,7 +18,8 @@ const (
 	// quiet is how long a broker must yield nothing for its subscription to count as empty.
 	quiet = 5 * time.Second
 	// maxHeld bounds the letters that a leasing Reader passes over.
-	maxHeld = 200_000
+	maxHeld         = 200_000
+	handBackTimeout = 8 * time.Second
 )
 
 // A ClosingSource is a source that its user closes.
@@ -77,7 +78,7 @@ func (r *leasing) receive(ctx context.Context) {
 			r.held[d.Lease], r.heldSize = r.leased, r.heldSize.Plus(d.Lease.Limits)
 		}
 		if len(r.held) > maxHeld {
-			err = fmt.Errorf("over %d letters have failed or were not asked for, which is all that this source lets a search pass over; deal with those first", maxHeld)
+			err = fmt.Errorf("over %d letters stay behind, which is all that this source lets a search pass over; redrive or delete some first", maxHeld)
 		}
 		r.mu.Unlock()
 		select {
@@ -155,7 +156,7 @@ func (r *leasing) Remove(ctx context.Context, leases []proxy.Lease) error {
 func (r *leasing) Close() error {
 	r.stop()
 	r.tasks.Wait()
-	ctx, cancel := context.WithTimeout(context.Background(), finishTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), handBackTimeout)
 	defer cancel()
 	held := r.leases()
 	unreached := r.unreached(ctx, held)

@@ -1,4 +1,6 @@
-package redrive
+// Package browse goes through a subscription's messages without consuming them,
+// in bounded memory, and picks out those that an operator asks for.
+package browse
 
 import (
 	"context"
@@ -8,13 +10,13 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 )
 
-// A Reader goes once through the subscription that holds the letters. What it
+// A Reader goes once through a subscription. What it
 // is not told to remove stays there. Read and Remove may run concurrently.
 type Reader interface {
-	// Read returns the next letters, or io.EOF if none is left for now.
+	// Read returns the next messages, or io.EOF if none is left for now.
 	Read(context.Context) ([]proxy.Delivery, error)
 	Remove(context.Context, []proxy.Lease) error
-	// Close also reports letters that the Reader knows it could not reach.
+	// Close also reports messages that the Reader knows it could not reach.
 	Close() error
 }
 
@@ -28,21 +30,21 @@ type Browser interface {
 	Close() error
 }
 
-// Browsing reads without leases, so it reaches every letter, in the order of
-// publishing, and keeps nothing of those that stay.
+// Browsing reads without leases, so it reaches every message, in the order of
+// publishing, and keeps nothing of those that stay. A lease's Index is the position.
 func Browsing(b Browser) Reader { return browsing{b} }
 
 type browsing struct{ Browser }
 
-func (b browsing) Read(context.Context) (letters []proxy.Delivery, err error) {
+func (b browsing) Read(context.Context) (messages []proxy.Delivery, err error) {
 	more, err := b.Next(func(m *message.Message, position uint64) bool {
-		letters = append(letters, proxy.Delivery{Message: m.Clone(), Lease: proxy.Lease{Index: position}})
-		return len(letters) < readChunk.Messages
+		messages = append(messages, proxy.Delivery{Message: m.Clone(), Lease: proxy.Lease{Index: position}})
+		return len(messages) < readChunk.Messages
 	})
-	if err == nil && !more && len(letters) == 0 {
+	if err == nil && !more && len(messages) == 0 {
 		err = io.EOF
 	}
-	return letters, err
+	return messages, err
 }
 
 func (b browsing) Remove(_ context.Context, leases []proxy.Lease) error {

@@ -1,0 +1,67 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/config"
+	"github.com/sidepost/sidepost/rules/capability"
+	"github.com/sidepost/sidepost/sidecar/backend"
+)
+
+// Reload reads the settings' files again, applies their topics, subscriptions and
+// delivery settings, and logs what has changed. Bad settings change nothing.
+func (s *Sidecar) Reload(ctx context.Context) error {
+	_, err := s.reload(ctx, "the process")
+	return err
+}
+
+func (s *Sidecar) reload(ctx context.Context, by string) ([]string, error) {
+	changes, err := s.redeclare(ctx)
+	if err != nil {
+		s.log.Error("cannot reload the settings", "by", by, "error", err)
+		return nil, err
+	}
+	for _, change := range changes {
+		s.log.Info("audit", "action", "reload", "by", by, "change", change)
+	}
+	s.log.Info("settings reloaded", "changes", len(changes))
+	return changes, nil
+}
+
+func (s *Sidecar) redeclare(ctx context.Context) ([]string, error) {
+	if reason := s.cfg.Source.Kind.WhyNot(capability.Reload); reason != "" {
+		return nil, errors.New(reason)
+	}
+	s.supervisor.changing.Lock()
+	defer s.supervisor.changing.Unlock()
+	cfg, err := config.Load(s.environ, backend.CredentialsProject)
+	if err == nil {
+		err = checkDeclared(s.supervisor.destinations, cfg)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("nothing was changed:\n%w", err)
+	}
+	before := s.inForce()
+	defer s.supervisor.reconcile()
+	if err := s.backend.Declare(ctx, cfg); err != nil {
+		return nil, errors.New(status.Convert(err).Message())
+	}
+	return config.Changes(before, cfg), nil
+}
+
+// inForce returns the declared settings, with what the API has since made of their subscriptions.
+func (s *Sidecar) inForce() *config.Config {
+	declared := s.backend.Settings()
+	now := *declared
+	now.Subscriptions = nil
+	for _, sub := range declared.Subscriptions {
+		if held, err := s.backend.Subscription(sub.GetName()); err == nil {
+			now.Subscriptions = append(now.Subscriptions, held.Subscription)
+		}
+	}
+	return &now
+}
