@@ -1,13 +1,12 @@
 package avro
 
 import (
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // maxPathSteps keeps the error of a deeply nested value short.

@@ -3,14 +3,13 @@ package avro
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"math"
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sidepost/sidepost/internal/wire"
 )

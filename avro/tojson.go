@@ -1,11 +1,10 @@
 package avro
 
 import (
+	"encoding/json/jsontext"
 	"errors"
 	"math"
 	"strconv"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // maxJSONBytes bounds a rendering, in which every item repeats its field names.

@@ -1,11 +1,10 @@
 package avro
 
 import (
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"strings"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // union encodes null, or an object whose one key names a branch.

@@ -77,7 +77,7 @@ func TestWriteFixture(t *testing.T) {
 		r.publish("k:1 k:2")
 		r.publish("k:3")
 		ordered.ack(ordered.expect("k:1 k:2 k:3")[0])
-		pass(time.Second)
+		synctest.Sleep(time.Second)
 		r.must(r.b.Close())
 
 		f, err := os.OpenFile(*fixtureTo, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -44,7 +45,7 @@ func (r *rig) fillDisk() (confirmed int) {
 
 func (r *rig) wantFull() {
 	r.Helper()
-	pass(time.Second)
+	synctest.Sleep(time.Second)
 	err := r.tryPublish()
 	r.wantCode(err, codes.ResourceExhausted)
 	equal(r, err.Error()+" names the cause", strings.Contains(err.Error(), "the disk is full"), true)
@@ -58,13 +59,13 @@ func TestFullDiskDrainsThroughDeadLetters(t *testing.T) {
 		confirmed := r.fillDisk()
 		for range confirmed {
 			c.nack(c.pull(1, time.Second)...)
-			pass(time.Second)
+			synctest.Sleep(time.Second)
 		}
 		c.wantBacklog(0)
 		dead.wantBacklog(confirmed)
 		r.wantFull()
 		dead.ack(dead.pull(1000, time.Second)...)
-		pass(time.Second)
+		synctest.Sleep(time.Second)
 		r.publish("more")
 		equal(r, "errors logged", strings.Count(log.String(), "level=ERROR"), 1)
 		equal(r, "recoveries logged", strings.Count(log.String(), "accepting publishes again"), 1)
@@ -79,7 +80,7 @@ func TestFullDiskStaysFullAcrossARestartUntilSpaceReturns(t *testing.T) {
 		r.restart()
 		r.wantFull()
 		fs.SetCapacity(2 * volumeBytes)
-		pass(time.Second)
+		synctest.Sleep(time.Second)
 		r.publish("more")
 		c.wantBacklog(confirmed + 1)
 	})
@@ -111,7 +112,7 @@ func TestQuotaSmallerThanTheReserveFillsAndDrains(t *testing.T) {
 		c := r.subscribe("s", &settings{})
 		for range 2 {
 			c.ack(c.pull(r.fillDisk(), time.Second)...)
-			pass(time.Second)
+			synctest.Sleep(time.Second)
 		}
 	})
 }
@@ -134,7 +135,7 @@ func TestFailedSyncConfirmsAndDeliversNothing(t *testing.T) {
 		scenario(t, broker.Options{FS: fs}, func(r *rig) {
 			c := r.subscribe("s", &settings{})
 			r.publish("before")
-			pass(time.Second)
+			synctest.Sleep(time.Second)
 			fs.Before = func(op string) error {
 				if op == "sync" {
 					return fault
@@ -143,10 +144,10 @@ func TestFailedSyncConfirmsAndDeliversNothing(t *testing.T) {
 			}
 			for range 2 {
 				r.wantCode(r.tryPublish(), codes.ResourceExhausted)
-				pass(time.Second)
+				synctest.Sleep(time.Second)
 			}
 			c.nack(c.expect("before")...)
-			pass(time.Second)
+			synctest.Sleep(time.Second)
 			fs.Before = nil
 			r.publish("after")
 			r.restart()

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -75,19 +76,19 @@ func (m *model) step(random *rand.Rand, number int, ordered bool) {
 		if ordered {
 			e.key = key
 		}
-		pass(time.Millisecond)
+		synctest.Sleep(time.Millisecond)
 		e.published = time.Now().Truncate(time.Millisecond)
 		m.publish(e.word)
 		m.entries, m.history = append(m.entries, e), append(m.history, e)
 	case n < 48:
 		m.pullSome(1 + random.IntN(6))
 	case n < 52:
-		pass(deadline + time.Second)
+		synctest.Sleep(deadline + time.Second)
 		for _, e := range out {
 			m.failed(e)
 		}
 	case n < 54:
-		if pass(time.Second / 5); n == 52 {
+		if synctest.Sleep(time.Second / 5); n == 52 {
 			m.restart()
 		} else {
 			m.crash()

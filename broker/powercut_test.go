@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -154,7 +155,7 @@ func recordCuts(r *rig, fs *disktest.FS) (cuts []cut) {
 		if round%16 == 11 { // idle logs give back their last segments
 			settle(clients[1], 100)
 			for range 3 {
-				pass(10 * time.Second)
+				synctest.Sleep(10 * time.Second)
 				cutPower("a sweep")
 			}
 		}

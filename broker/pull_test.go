@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -25,11 +26,11 @@ func TestAckNackExtendAndExpiry(t *testing.T) {
 		c.nack(got[1])
 		c.extend(time.Minute, got[2])
 		c.ack(c.expect("nacked")...)
-		pass(deadline - time.Second)
+		synctest.Sleep(deadline - time.Second)
 		c.expect("")
 		equal(r, "after the deadline", text(c.pull(10, 2*time.Second)), "left")
 		c.ack(got[3]) // an old ID acks a message that is out again
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		c.ack(c.expect("extended")...)
 		c.wantBacklog(0)
 	})
@@ -63,15 +64,15 @@ func TestEveryWaitingStreamWithRoomGetsItsTurn(t *testing.T) {
 				}
 			})
 		}
-		pass(2 * time.Second)
+		synctest.Sleep(2 * time.Second)
 		r.publish(strings.Repeat("m ", 60))
-		pass(time.Second)
+		synctest.Sleep(time.Second)
 		equal(r, "leased, one to each", len(got), 50)
 		for range 5 {
 			c.ack(<-got...)
 			c.nack(<-got...)
 		}
-		pass(time.Second)
+		synctest.Sleep(time.Second)
 		equal(r, "leased once there is room", len(got), 50)
 	})
 }
@@ -89,7 +90,7 @@ func TestWaitingPullWakes(t *testing.T) {
 		time.AfterFunc(time.Second, func() { r.must(r.b.Close()) })
 		_, err = c.stream(broker.Unlimited, deadline).Next(r.Context(), 1)
 		r.wantCode(err, codes.Unavailable)
-		pass(time.Minute) // past the deadline of the lease that is out
+		synctest.Sleep(time.Minute) // past the deadline of the lease that is out
 		r.open()
 		c.expect("one")
 	})
@@ -200,7 +201,7 @@ func TestMessageStaysIfItsDeadLetterWouldBeDiscarded(t *testing.T) {
 		dead := r.subscribe("dead", &settings{Topic: deadTopic})
 		c.expect("bad")
 		equal(r, "forwarded on expiry", text(dead.pull(1, time.Minute)), "bad")
-		pass(0)
+		synctest.Sleep(0)
 		equal(r, "stats", c.sub().Stats(), broker.Stats{Nacked: 7, DeadLettered: 1})
 	})
 }
@@ -232,7 +233,7 @@ func TestExactlyOnce(t *testing.T) {
 		c := r.subscribe("s", &settings{EnableExactlyOnceDelivery: true, EnableMessageOrdering: true})
 		r.publish("k:1 k:2")
 		old := c.expect("k:1 k:2")
-		pass(deadline + time.Second)
+		synctest.Sleep(deadline + time.Second)
 		equal(r, "expired", len(c.ack(old[0]).Invalid), 1)
 		got := c.expect("k:1 k:2")
 		equal(r, "not the newest", len(c.ack(old[0]).Invalid), 1)
@@ -253,7 +254,7 @@ func TestExactlyOnceRefusesTheAckOfADeadLetter(t *testing.T) {
 		dead := r.subscribe("dead", &settings{Topic: deadTopic})
 		r.publish("slow")
 		got := c.expect("slow")
-		pass(deadline + time.Second)
+		synctest.Sleep(deadline + time.Second)
 		dead.expect("slow")
 		equal(r, "refused", len(c.ack(got...).Invalid), 1)
 	})
@@ -317,6 +318,6 @@ func TestWhatATransformDropsIsFilteredAndNotAcked(t *testing.T) {
 		c.ack(c.expect("b")...)
 		equal(r, "filtered", c.sub().Stats().Filtered, 1)
 		equal(r, "acked", c.sub().Stats().Acked, 1)
-		pass(time.Minute) // for the idle interpreter to end
+		synctest.Sleep(time.Minute) // for the idle interpreter to end
 	})
 }

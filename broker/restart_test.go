@@ -3,6 +3,7 @@ package broker_test
 import (
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sidepost/sidepost/broker"
@@ -24,7 +25,7 @@ func TestExactlyOnceLeasesOutliveACrash(t *testing.T) {
 			equal(r, "free at once", text(again), "nacked unread")
 			c.ack(again...)
 			equal(r, "refused acks", len(c.ack(got[1], got[2]).Invalid), 0)
-			pass(deadline + time.Second)
+			synctest.Sleep(deadline + time.Second)
 			c.ack(c.expect("expiring")...)
 			equal(r, "refused acks", len(c.ack(got[3]).Invalid), 0)
 			c.wantBacklog(0)

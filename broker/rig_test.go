@@ -52,11 +52,6 @@ func scenario(t *testing.T, opts broker.Options, run func(r *rig)) {
 	})
 }
 
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
 func (r *rig) must(err error) {
 	r.Helper()
 	if err != nil {

@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -54,7 +55,7 @@ func TestSnapshotOutlivesAcksItsSourceAndARestart(t *testing.T) {
 		r.must(err)
 		r.must(r.b.DeleteSubscription(source.name))
 		r.publish("c")
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		r.crash()
 
 		other := r.subscribe("other", &settings{})
@@ -63,7 +64,7 @@ func TestSnapshotOutlivesAcksItsSourceAndARestart(t *testing.T) {
 		r.wantCode(r.subscribe("elsewhere", &settings{Topic: deadTopic}).sub().SeekToSnapshot(snapshot), codes.FailedPrecondition)
 
 		r.restartAfter(7 * day)
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		r.wantCode(other.sub().SeekToSnapshot(snapshot), codes.NotFound)
 		equal(r, "log bytes", r.logBytes(), 0)
 	})
@@ -75,7 +76,7 @@ func TestDetachDropsTheBacklogForGood(t *testing.T) {
 		r.publish("a")
 		r.must(c.sub().Detach())
 		r.restart()
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		_, err := c.sub().OpenStream(broker.Unlimited, deadline)
 		r.wantCode(err, codes.FailedPrecondition)
 		r.wantCode(c.sub().SeekToTime(time.Now()), codes.FailedPrecondition)
@@ -87,7 +88,7 @@ func TestFilterAcksWithoutAReader(t *testing.T) {
 	scenario(t, broker.Options{}, func(r *rig) {
 		c := r.subscribe("s", &settings{Filter: "attributes:wanted"})
 		r.publish("a b")
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		c.wantBacklog(0)
 		equal(r, "filtered", c.sub().Stats().Filtered, 2)
 		equal(r, "log bytes", r.logBytes(), 0)
@@ -110,7 +111,7 @@ func TestRetentionThatIsTurnedOnBringsNothingBack(t *testing.T) {
 				began, c := time.Now(), r.subscribe("s", &settings{})
 				r.subscribe("keeps-the-segment", &settings{})
 				r.publish("purged")
-				pass(time.Second)
+				synctest.Sleep(time.Second)
 				r.must(c.sub().SeekToTime(time.Now()))
 				r.must(turnOn(c))
 				r.publish("retained")
@@ -121,4 +122,45 @@ func TestRetentionThatIsTurnedOnBringsNothingBack(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestPauseOutlastsACrashAndLetsLeasesBeSettled(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("pull", &settings{})
+		r.publish("out")
+		out := c.expect("out")
+		r.must(c.sub().Pause(true))
+		r.publish("waiting")
+		c.ack(out...)
+		synctest.Sleep(time.Second)
+		r.crash()
+		c.expect("")
+		r.must(c.sub().Pause(false))
+		r.crash()
+		c.expect("waiting")
+	})
+}
+
+func TestPurgeSparesNewerMessagesAndReplayKeepsOlderOnes(t *testing.T) {
+	scenario(t, broker.Options{}, func(r *rig) {
+		c := r.subscribe("pull", &settings{RetainAckedMessages: true})
+		wantCount := func(want uint64) func(uint64, error) {
+			return func(got uint64, err error) {
+				r.must(err)
+				equal(r, "count", got, want)
+			}
+		}
+		r.publish("old")
+		synctest.Sleep(time.Minute)
+		middle := time.Now()
+		r.publish("new1 new2")
+		c.ack(c.expect("old new1 new2")[1:]...)
+		wantCount(2)(c.sub().Replay(middle, true))
+		c.wantBacklog(1)
+		wantCount(2)(c.sub().Replay(middle, false))
+		c.expect("old new1 new2")
+		wantCount(1)(c.sub().Purge(middle, false))
+		r.crash()
+		c.expect("new1 new2")
+	})
 }

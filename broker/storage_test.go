@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -24,7 +25,7 @@ var (
 )
 
 func TestProgressAndAttemptsSurvive(t *testing.T) {
-	for name, reopen := range map[string]func(*rig){"restart": (*rig).restart, "crash": func(r *rig) { pass(time.Second); r.crash() }} {
+	for name, reopen := range map[string]func(*rig){"restart": (*rig).restart, "crash": func(r *rig) { synctest.Sleep(time.Second); r.crash() }} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, broker.Options{}, func(r *rig) {
 				c := r.subscribe("s", &settings{DeadLetterPolicy: deadAfter(5), RetryPolicy: retryAfter(time.Minute, time.Minute)})
@@ -49,7 +50,7 @@ func TestManyFailuresAreSavedLessOftenThanAcks(t *testing.T) {
 		attempt int32
 	}{
 		"crash at once": {(*rig).crash, 2},
-		"later crash":   {func(r *rig) { pass(time.Second); r.crash() }, 3},
+		"later crash":   {func(r *rig) { synctest.Sleep(time.Second); r.crash() }, 3},
 		"restart":       {(*rig).restart, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -88,12 +89,12 @@ func TestDiskIsGivenBackAroundAStuckMessage(t *testing.T) {
 		}
 		before := r.logBytes()
 		c.ack(c.pull(10, time.Second)...)
-		pass(time.Second)
+		synctest.Sleep(time.Second)
 		equal(r, "bytes while one subscription lags", r.logBytes(), before)
 		got := slow.pull(10, time.Second)
 		slow.ack(got[:3]...)
 		slow.ack(got[4:]...)
-		pass(time.Second)
+		synctest.Sleep(time.Second)
 		equal(r, "bytes around the stuck message", r.logBytes(), before/10)
 		r.crash()
 		equal(r, "stuck message", slow.expect(filler)[0].GetMessage().GetMessageId(), got[3].GetMessage().GetMessageId())
@@ -105,7 +106,7 @@ func TestIdleTopicGivesBackItsLastSegment(t *testing.T) {
 		c := r.subscribe("s", &settings{})
 		r.publish("one")
 		c.ack(c.expect("one")...)
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		equal(r, "bytes", r.logBytes(), 0)
 		r.restart()
 		r.publish("two")
@@ -120,12 +121,12 @@ func TestDeletedTopicLastsAsLongAsItsSubscriptions(t *testing.T) {
 		r.must(r.b.DeleteTopic(topic))
 		r.must(r.b.DeleteTopic(deadTopic))
 		r.must(r.b.CreateTopic(&pubsubpb.Topic{Name: topic}))
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		r.restart()
 		equal(r, "topic", c.sub().Topic().GetName(), resource.DeletedTopic)
 		c.expect("old")
 		r.must(r.b.DeleteSubscription(c.name))
-		pass(time.Minute)
+		synctest.Sleep(time.Minute)
 		left, err := os.ReadDir(filepath.Join(r.dir, "topics"))
 		r.must(err)
 		equal(r, "folders left", len(left), 0)
@@ -146,7 +147,7 @@ func TestFullFolderRefusesPublishesAndStillDrains(t *testing.T) {
 		c.nack(c.pull(10, time.Second)...)
 		dead.wantBacklog(4)
 		dead.ack(dead.pull(10, time.Second)...)
-		pass(time.Second)
+		synctest.Sleep(time.Second)
 		r.publish("more")
 	})
 }
@@ -160,7 +161,7 @@ func TestSegmentsCountUntilTheyAreDeleted(t *testing.T) {
 	scenario(t, broker.Options{MaxBytes: 2 * 4096, FS: clingyFS{disk.OS}}, func(r *rig) {
 		for range 2 {
 			r.publish(filler)
-			pass(time.Second)
+			synctest.Sleep(time.Second)
 		}
 		_, err := r.b.Publish(topic, []message.Message{{Data: []byte("more")}})
 		r.wantCode(err, codes.ResourceExhausted)
@@ -178,7 +179,7 @@ func TestCheckpointsTakeNoNewDisk(t *testing.T) {
 		r.publish(strings.Repeat("failing ", 10_000))
 		for range 3 {
 			c.nack(c.pull(10_000, time.Second)...)
-			pass(time.Second)
+			synctest.Sleep(time.Second)
 		}
 		equal(r, "size of state.db", stateBytes(), before)
 	})
@@ -188,11 +189,11 @@ func TestRetentionDropsAndCounts(t *testing.T) {
 	scenario(t, broker.Options{}, func(r *rig) {
 		c := r.subscribe("s", &settings{MessageRetentionDuration: durationpb.New(10 * time.Minute)})
 		r.publish("old")
-		pass(6 * time.Minute)
+		synctest.Sleep(6 * time.Minute)
 		r.publish("new")
-		pass(6 * time.Minute)
+		synctest.Sleep(6 * time.Minute)
 		c.expect("new")
-		pass(6 * time.Minute)
+		synctest.Sleep(6 * time.Minute)
 		equal(r, "expired", c.sub().Stats().Expired, 2)
 		equal(r, "bytes", r.logBytes(), 0)
 	})
@@ -202,13 +203,13 @@ func TestRetentionFreesAKeyWhoseLaterMessageIsAcked(t *testing.T) {
 	scenario(t, broker.Options{}, func(r *rig) {
 		c := r.subscribe("s", &settings{EnableMessageOrdering: true, MessageRetentionDuration: durationpb.New(10 * time.Minute)})
 		r.publish("k:1")
-		pass(9 * time.Minute)
+		synctest.Sleep(9 * time.Minute)
 		r.publish("k:2")
 		got := c.expect("k:1 k:2")
 		c.extend(10*time.Minute, got[0])
 		c.ack(got[1])
 		r.publish("k:3")
-		pass(2 * time.Minute)
+		synctest.Sleep(2 * time.Minute)
 		c.ack(c.expect("k:3")...)
 		c.wantBacklog(0)
 		equal(r, "leased", c.sub().Stats().Leased, 0)
@@ -219,15 +220,15 @@ func TestExpirationCountsIdleTimeButNotDowntime(t *testing.T) {
 	scenario(t, broker.Options{}, func(r *rig) {
 		policy := &pubsubpb.ExpirationPolicy{Ttl: durationpb.New(day)}
 		idle, busy := r.subscribe("idle", &settings{ExpirationPolicy: policy}), r.subscribe("busy", &settings{ExpirationPolicy: policy})
-		pass(day / 2)
+		synctest.Sleep(day / 2)
 		r.restartAfter(40 * day)
 		equal(r, "subscriptions after the downtime", len(r.b.Subscriptions()), 2)
 		st := busy.stream(broker.Unlimited, deadline)
 		defer st.Close()
-		pass(day/2 + 2*time.Hour)
+		synctest.Sleep(day/2 + 2*time.Hour)
 		_, err := r.b.Subscription(idle.name)
 		r.wantCode(err, codes.NotFound)
-		pass(day)
+		synctest.Sleep(day)
 		busy.wantBacklog(0)
 	})
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -9,6 +10,11 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 )
 
 func TestTokenAndTLSGuardTheAPIAndAdmin(t *testing.T) {
@@ -108,5 +114,58 @@ func TestSigningKeyIsPrivateToItsOwner(t *testing.T) {
 	must(t, err)
 	if info.Mode().Perm() != 0o600 {
 		t.Errorf("the key's mode is %v", info.Mode())
+	}
+}
+
+func TestRolesHoldOnEveryAddressAndChangesAreLoggedByName(t *testing.T) {
+	t.Parallel()
+	const others = "sekret-a admin on call\r\nsekret-p publish checkout\r\n"
+	file := writeFile(t, "tokens", others+"sekret-s subscribe worker\r\n")
+	p := start(t, "SIDEPOST_API_TOKEN_FILE="+file, "SIDEPOST_TOPIC=events")
+	c := p.client()
+	as := func(token string) context.Context {
+		return metadata.AppendToOutgoingContext(c.ctx, "authorization", "Bearer "+token)
+	}
+	publisher, subscriber := pubsubpb.NewPublisherClient(c.conn), pubsubpb.NewSubscriberClient(c.conn)
+	publish := func(token string) error {
+		_, err := publisher.Publish(as(token), &pubsubpb.PublishRequest{Topic: topic, Messages: []*pubsubpb.PubsubMessage{{Data: []byte("hi")}}})
+		return err
+	}
+	stream := func(token string) pubsubpb.Subscriber_StreamingPullClient {
+		s, err := subscriber.StreamingPull(as(token))
+		must(t, err)
+		_ = s.Send(&pubsubpb.StreamingPullRequest{Subscription: subscription, StreamAckDeadlineSeconds: 10}) // Recv gives the error
+		return s
+	}
+	wantStatus(t, publish("unknown"), codes.Unauthenticated)
+	wantStatus(t, publish("sekret-s"), codes.PermissionDenied, "worker", "subscribe")
+	must(t, publish("sekret-p"))
+	_, err := stream("sekret-p").Recv()
+	wantStatus(t, err, codes.PermissionDenied)
+	_, err = subscriber.DeleteSubscription(as("sekret-p"), &pubsubpb.DeleteSubscriptionRequest{Subscription: subscription})
+	wantStatus(t, err, codes.PermissionDenied)
+
+	open := stream("sekret-s")
+	_, err = open.Recv()
+	must(t, err)
+	must(t, os.Rename(writeFile(t, "fewer", others), file))
+	eventually(t, "the token to be withdrawn", func() bool { return status.Code(publish("sekret-s")) == codes.Unauthenticated })
+	must(t, publish("sekret-p"))
+	_, err = open.Recv()
+	wantStatus(t, err, codes.Unauthenticated)
+
+	p.operate("purge", "events-sub", "--yes").success(t)
+	for _, call := range [][2]string{{http.MethodGet, p.Admin + "/api/status"}, {http.MethodDelete, p.API + "/v1/" + subscription}} {
+		denied, _ := ask(t, http.DefaultClient, call[0], "http://"+call[1], "Authorization: Bearer sekret-p")
+		allowed, _ := ask(t, http.DefaultClient, call[0], "http://"+call[1], "Authorization: Bearer sekret-a")
+		if denied != http.StatusForbidden || allowed != http.StatusOK {
+			t.Errorf("%v gave a publisher %d and an admin %d", call, denied, allowed)
+		}
+	}
+	for _, action := range []string{"purge", "DeleteSubscription"} {
+		wantText(t, p.awaitLog(`"action":"`+action), `"by":"on call"`, subscription)
+	}
+	if strings.Contains(p.log.String(), "sekret") {
+		t.Error("a token is in the log")
 	}
 }

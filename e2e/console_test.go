@@ -33,7 +33,7 @@ func browse(t *testing.T, url string) browser {
 	}
 	must(t, err)
 	options := []chromedp.ExecAllocatorOption{chromedp.ExecPath(path), chromedp.Flag("no-sandbox", os.Geteuid() == 0)}
-	for flag := range strings.FieldsSeq("headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync") {
+	for flag := range strings.FieldsSeq("headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync ignore-certificate-errors") {
 		options = append(options, chromedp.Flag(flag, true))
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 4*patience)
@@ -76,22 +76,31 @@ func (b browser) press(selector, keys string) {
 	must(b.t, chromedp.Do(b.ctx, chromedp.KeyEvent(keys)))
 }
 
+// agree answers the question that a control has asked, which must have the text.
+func (b browser) agree(text string) {
+	b.t.Helper()
+	b.await("dialog", text)
+	b.want("document.activeElement.textContent", "Cancel")
+	must(b.t, chromedp.Do(b.ctx, chromedp.KeyEvent(kb.Tab+kb.Enter)))
+}
+
+func (b browser) wantToFitAPhone() {
+	b.t.Helper()
+	must(b.t, chromedp.Do(b.ctx, chromedp.EmulateViewport(360, 640)))
+	b.want("document.documentElement.scrollWidth <= innerWidth", "true")
+}
+
 func TestConsolePublishesAndRedrivesAndKeepsTextAsText(t *testing.T) {
 	t.Parallel()
 	const markup = `<img src=x onerror="document.title='ran'"><i>hi</i>`
-	var repaired atomic.Bool
-	app := serve(t, func(push) int {
-		if repaired.Load() {
-			return http.StatusNoContent
-		}
-		return http.StatusConflict
-	})
+	var mended atomic.Bool
+	app := serve(t, refusingUntil(&mended))
 	p := start(t, app.variable(), "SIDEPOST_DEAD_LETTER_TOPIC=letters")
 	b := browse(t, "http://"+p.Admin)
 
 	b.await("main", "Push → "+app.URL)
 	b.press(`a[title$="/events-sub"]`, kb.Enter)
-	b.await("#dead", "None at")
+	b.await("#dead", "None in letters")
 	b.await(".card > .settings", "deadLetterPolicy.deadLetterTopic")
 
 	b.press("[name=data]", markup+kb.Tab+"nonsense"+kb.Tab+kb.Enter)
@@ -100,47 +109,111 @@ func TestConsolePublishesAndRedrivesAndKeepsTextAsText(t *testing.T) {
 	drawn := b.text(`document.querySelector(".line").getAttribute("d")`)
 	eventually(t, "a poll", func() bool { return b.text(`document.querySelector(".line").getAttribute("d")`) != drawn })
 	b.want("document.activeElement.value", "nonsense="+markup)
-	b.press("form button", kb.Enter)
+	b.press("form button", kb.Enter+kb.Enter)
 	b.await("output", "Published as message")
 	if got := app.await(1)[0]; got.text() != markup || got.Message.Attributes["nonsense"] != markup {
 		t.Errorf("the endpoint got %s", got.body)
 	}
 
-	b.await(`[aria-label="Recent failures"]`, "409")
-	eventually(t, "the dead letter", func() bool {
-		b.press("#dead button", kb.Enter)
-		return b.text(`document.querySelector("#dead pre")?.textContent`) == markup
-	})
+	b.await(`[aria-label="Failures"]`, "5×")
+	p.awaitStatus("/letters", backlogOf(1))
+	b.press(`[aria-label="Refresh dead letters"]`, kb.Enter)
+	b.await("#dead pre", markup)
 	b.press("#dead summary", kb.Enter)
 	b.await("#dead dl", markup)
 	b.want(`document.querySelectorAll("main img, main i").length`, "0")
 	b.want("document.title", "events-sub · Sidepost")
-	must(t, chromedp.Do(b.ctx, chromedp.EmulateViewport(360, 640)))
-	b.want("document.documentElement.scrollWidth <= innerWidth", "true")
+	b.wantToFitAPhone()
 
-	repaired.Store(true)
-	attempts := len(app.received())
-	b.press("#redrive", kb.Enter)
-	b.await("#dead", "Done: 1 delivered, 0 failed")
-	if got := app.received()[attempts:]; len(got) != 1 || got[0].text() != markup {
-		t.Errorf("the redrive pushed %v", got)
+	mended.Store(true)
+	b.press(".redrive", kb.Enter)
+	b.await("#dead", "done: 1 delivered, 0 failed")
+	b.await("#dead", "None in letters")
+	if got := app.received(); len(got) != 6 {
+		t.Errorf("got %d pushes, want five attempts at one message and its redrive", len(got))
 	}
-	b.await("#dead", "None at")
 
+	b.text("scrollTo(0, 1e6)")
 	p.stop()
-	b.await("#offline", "does not answer")
+	b.await("#problems", "does not answer")
+	b.want(`document.querySelector("#problems").getBoundingClientRect().top >= 0`, "true")
 }
 
-func TestConsoleShowsWhatIsStuckAndWhy(t *testing.T) {
+func TestConsoleHandlesAnIncidentBehindATokenAndTLS(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	app, tokens := serve(t, statusInText(&mended)), writeFile(t, "tokens", "right")
+	p := start(t, append(serveTLS(t, accept).serverTLS(), app.variable(), withDeadLetters, "SIDEPOST_API_TOKEN_FILE="+tokens, "SIDEPOST_RETAIN_ACKED_MESSAGES=true")...)
+	publish := func(lines ...string) {
+		execute(t, append(p.env, "SIDEPOST_API_ADDRESS="+p.API), strings.Join(lines, "\n"), "publish", "events").success(t)
+	}
+	publish("a409", "b422", "c422")
+	p.awaitStatus(deadSubscription, backlogOf(3))
+	b := browse(t, "https://me:right@"+p.Admin+"/#subscription="+subscription)
+
+	b.await(".groups li:nth-child(2)", "422")
+	b.press(`.groups li:nth-child(2) [aria-label^="Delete"]`, kb.Enter)
+	b.agree("Delete 2 dead letters")
+	b.await("#dead", "1 in dead")
+	p.wantListed("a409", "dead", "list", "events-sub")
+	b.await("#dead", "Messages 1 to 1 ")
+	b.press("#dead [type=checkbox]", " ")
+	b.press(`[aria-label="Delete selected"]`, kb.Enter)
+	b.agree("Delete 1 dead letter")
+	b.await("#dead", "None in dead")
+
+	b.press("#pause", kb.Enter)
+	b.agree("Pause")
+	b.await(".title", "PAUSED")
+	long := strings.Repeat("x", 3000) + "end"
+	publish(slices.Concat([]string{`{"n":12345678901234567890}`, "left\u202eright", "\x00\xffab", long}, numbered("more", 17))...)
+	b.press(`[aria-label="Refresh waiting messages"]`, kb.Enter)
+	for _, shown := range []string{`  "n": 12345678901234567890`, `left\u202eright`, "00 ff 61 62"} {
+		b.await("#waiting", shown)
+	}
+	b.press("#waiting li:nth-child(4) button", kb.Enter)
+	b.await("#waiting", long)
+	for _, page := range []string{"Messages 11 to 20", "more-16"} {
+		b.press("#waiting .foot button:last-child", kb.Enter)
+		b.await("#waiting", page)
+	}
+	b.wantToFitAPhone()
+
+	b.press("#purge", kb.Enter)
+	b.agree("Purge 21 messages")
+	b.await("#controls", "Purged 21")
+	b.press("#replay", kb.Enter)
+	b.agree("Replay 24 messages")
+	p.awaitStatus(subscription, backlogOf(24))
+
+	must(t, os.Rename(writeFile(t, "tokens", "another"), tokens))
+	b.await("#problems", "token is no longer accepted")
+}
+
+func TestConsoleShowsWhatIsStuckFirstAndKeepsThePlace(t *testing.T) {
 	t.Parallel()
 	address := closedAddress(t)
-	p := start(t, "SIDEPOST_PUSH_ENDPOINT=http://"+address)
+	file := fmt.Sprintf("subscriptions:\n- {name: stuck, topic: events, pushConfig: {pushEndpoint: 'http://%s'}}\n", address)
+	for i := range 60 {
+		file += fmt.Sprintf("- {name: projects/shop-%d/subscriptions/idle-%d, topic: events}\n", i%3, i/3)
+	}
+	p := start(t, "SIDEPOST_CONFIG="+writeFile(t, "many.yaml", file))
 	p.client().publish("<b>stuck</b>")
 	b := browse(t, "http://"+p.Admin)
-	b.await("main", "0 of 1 subscriptions active")
-	b.press("tbody a", kb.Enter)
-	b.await("main .notice", address)
+	b.await("main", "1 of 61 subscriptions in trouble")
+	b.await("tbody .reason", address)
+	b.wantToFitAPhone()
+
+	b.press("[type=search]", "shop-2 idle")
+	b.want(`document.querySelectorAll("tbody tr").length`, "20")
+	b.press("tbody tr:last-child a", "")
+	place := b.text("scrollY")
+	b.press("tbody tr:last-child a", kb.Enter)
 	b.await("#waiting", "<b>stuck</b>")
+	b.text("history.back()")
+	b.await("h1", "Overview")
+	b.want("scrollY", place)
+	b.want("document.activeElement.title", "projects/shop-2/subscriptions/idle-9")
 }
 
 func TestDemoServesUntilInterruptedAndLeavesNothing(t *testing.T) {

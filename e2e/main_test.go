@@ -17,7 +17,7 @@ import (
 )
 
 // patience bounds every wait. Only a failing test uses it up.
-const patience = time.Minute
+const patience = 40 * time.Second
 
 const commandDir = "../cmd/sidepost"
 

@@ -19,6 +19,13 @@ func needProgram(t *testing.T, program string) {
 	}
 }
 
+func needNodePackages(t *testing.T) {
+	t.Helper()
+	if _, err := os.Stat("testdata/node/node_modules"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("run npm ci in e2e/testdata/node")
+	}
+}
+
 // tool returns a way to run one of Google's clients, with a stand-in for the
 // metadata server. Each run must succeed, and gives its output.
 func tool(t *testing.T, program string, env ...string) func(args ...string) string {
@@ -41,9 +48,7 @@ func tool(t *testing.T, program string, env ...string) func(args ...string) stri
 // nodeScript runs a script of testdata/node against a new sidecar. Its argument is the token issuer's URL.
 func nodeScript(t *testing.T, script string, env ...string) {
 	t.Helper()
-	if _, err := os.Stat("testdata/node/node_modules"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("run npm ci in e2e/testdata/node")
-	}
+	needNodePackages(t)
 	p := start(t, env...)
 	node := tool(t, "node", "PUBSUB_EMULATOR_HOST="+p.API, "METADATA_SERVER_DETECTION=none")
 	wantText(t, node("testdata/node/"+script, "http://"+p.Health), "passed")

@@ -140,7 +140,7 @@ func (u *upstream) lease() (deliveries []proxy.Delivery) {
 		s.lease, s.expires = strconv.Itoa(u.serial), time.Now().Add(upstreamLease)
 		u.out[s.lease] = s
 		u.leases[s.ID]++
-		lease := proxy.Lease{ID: s.lease, Key: s.OrderingKey, Limits: proxy.Limits{Messages: 1, Bytes: s.Size()}}
+		lease := proxy.Lease{ID: s.lease, Key: s.OrderingKey, Messages: 1, Bytes: s.Size()}
 		u.held = u.held.Plus(lease.Limits)
 		deliveries = append(deliveries, proxy.Delivery{Message: s.Clone(), Lease: lease})
 	}

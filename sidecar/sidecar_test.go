@@ -97,7 +97,7 @@ func TestAnIDFindsItsSubscriptionInAnyProject(t *testing.T) {
 		"projects/ops/subscriptions/two": "400 projects/ops/subscriptions/two has no destination",
 		"projects/ops/subscriptions/one": "404 there is no subscription",
 	} {
-		if got := ask(t, http.MethodPost, s.AdminAddress()+"/api/redrive?subscription="+idOrName, ""); !strings.HasPrefix(got, want) {
+		if got := ask(t, http.MethodPost, s.AdminAddress()+"/api/redrive", `{"subscription":"`+idOrName+`"}`); !strings.HasPrefix(got, want) {
 			t.Errorf("%s: got %q, want %q", idOrName, got, want)
 		}
 	}

@@ -215,7 +215,7 @@ func TestAPageTokenSurvivesADeletion(t *testing.T) {
 
 // Any call that got through would meet a nil part of the backend.
 func TestEveryCallThatASourceLacksIsRefusedByName(t *testing.T) {
-	c := serve(t, Options{Backend: Backend{Source: capability.PubSub}})
+	c := serve(t, Options{Source: capability.PubSub})
 	for _, service := range []grpc.ServiceDesc{pubsubpb.Publisher_ServiceDesc, pubsubpb.Subscriber_ServiceDesc, pubsubpb.SchemaService_ServiceDesc} {
 		for _, method := range service.Methods {
 			err := c.conn.Invoke(t.Context(), "/"+service.ServiceName+"/"+method.MethodName, &pubsubpb.Topic{}, &pubsubpb.Topic{})

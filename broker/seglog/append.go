@@ -187,8 +187,8 @@ func (l *Log) startSegment() error {
 		return errors.Join(err, f.Close())
 	}
 	l.active = &segment{
-		Segment: Segment{First: first, End: first, Bytes: fileHeaderSize},
-		file:    newFile(f, l.path(first), seed),
+		First: first, End: first, Bytes: fileHeaderSize,
+		file: newFile(f, l.path(first), seed),
 	}
 	return nil
 }

@@ -103,7 +103,7 @@ func (l *Log) replay(found suspect, last bool) error {
 	if err != nil {
 		return err
 	}
-	s := &segment{Segment: Segment{First: first, End: first, Bytes: fileHeaderSize}, file: f}
+	s := &segment{First: first, End: first, Bytes: fileHeaderSize, file: f}
 	l.active = s // for Close to release
 
 	scan := scanner{file: f, size: found.size}

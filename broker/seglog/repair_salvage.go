@@ -15,7 +15,7 @@ type salvage struct {
 }
 
 func salvageFile(path string, content []byte, want Segment) *salvage {
-	s := &salvage{Segment: Segment{First: want.First, End: want.First, Bytes: fileHeaderSize, Sealed: true}}
+	s := &salvage{First: want.First, End: want.First, Bytes: fileHeaderSize, Sealed: true}
 	lose := func(offset int64, reason string, end uint64, andMore bool) {
 		s.losses = append(s.losses, Loss{Damage{path, offset, reason}, Span{s.End, max(s.End, end)}, andMore})
 	}

@@ -12,7 +12,7 @@ import (
 
 // sampleFile returns a segment file of five one-byte records, numbered from 100.
 func sampleFile() *salvage {
-	s := &salvage{Segment: Segment{First: 100, End: 100, Bytes: fileHeaderSize, Sealed: true}, seed: 0xfeedbeef}
+	s := &salvage{First: 100, End: 100, Bytes: fileHeaderSize, Sealed: true, seed: 0xfeedbeef}
 	s.content = fileHeader(s.First, s.seed)
 	for _, body := range []byte("abcde") {
 		s.append([]byte{body}, 1)

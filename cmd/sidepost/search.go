@@ -3,12 +3,11 @@ package main
 import (
 	"bufio"
 	"context"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"os"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sidepost/sidepost/internal/terminal"
 	"github.com/sidepost/sidepost/sidecar/report"

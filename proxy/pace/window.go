@@ -79,7 +79,7 @@ type window struct {
 }
 
 func newWindow(opts Options) window {
-	return window{Options: opts, point: point{size: opts.Min}, growth: 2}
+	return window{Options: opts, size: opts.Min, growth: 2}
 }
 
 func (w *window) restart() {

@@ -54,3 +54,14 @@ func TestLetterWithoutAnIDRevivesUnderOneThatNoMessageHas(t *testing.T) {
 		t.Errorf("got ID %q", got)
 	}
 }
+
+func TestKindHidesWhatVariesButNotTheStatus(t *testing.T) {
+	for reason, want := range map[string]string{
+		"the endpoint replied 422: order a1b2-c3 has 7 lines": "the endpoint replied 422: order # has # lines",
+		`"12x" is not INT64 – café`:                           `"#" is not INT64 – café`,
+	} {
+		if got := Kind(reason); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -242,13 +242,13 @@ func TestLimitAndSelectorsPickLetters(t *testing.T) {
 	onBothReaders(t, func(r *rig) {
 		var letters []message.Message
 		for i := range 2500 {
-			m := message.Message{ID: fmt.Sprint(i), Data: fmt.Append(nil, i)}
+			m := message.Message{ID: fmt.Sprint("id-", i), Data: fmt.Append(nil, i)}
 			letters = append(letters, deadletter.Letter(&m, own, 5, deadletter.Cause{Reason: fmt.Sprint("Fault ", i%2)}))
 		}
 		r.must(r.broker.Forward(deadTopic, letters))
 		r.job.Select.Reason, r.job.Select.Limit = "fault 1", 1100
 		r.want(counts{Delivered: 1100}, 1400)
-		r.job.Select = browse.Selector{Owner: own, IDs: map[string]bool{"1": true, "2": true, "2499": true}}
+		r.job.Select = browse.Selector{Owner: own, IDs: map[string]bool{"id-1": true, "id-2": true, "id-2499": true}}
 		r.want(counts{Delivered: 2}, 1398)
 	})
 }

@@ -111,7 +111,7 @@ func (s *source) take() (deliveries []proxy.Delivery, read bool) {
 		default:
 			s.serial++
 			d := proxy.Delivery{Message: deadletter.Revive(&letter.Message), Memory: letter.Memory}
-			d.Lease = proxy.Lease{Key: strings.Clone(key), Index: s.serial, Limits: proxy.Limits{Messages: 1, Bytes: d.Size()}}
+			d.Lease = proxy.Lease{Key: strings.Clone(key), Index: s.serial, Messages: 1, Bytes: d.Size()}
 			s.out[s.serial], s.outSize = letter.Lease, s.outSize.Plus(d.Lease.Limits)
 			deliveries = append(deliveries, d)
 		}

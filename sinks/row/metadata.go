@@ -1,7 +1,7 @@
 package row
 
 import (
-	"github.com/go-json-experiment/json/jsontext"
+	"encoding/json/jsontext"
 
 	"github.com/sidepost/sidepost/message"
 )

@@ -2,11 +2,10 @@ package row
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"io"
-
-	"github.com/go-json-experiment/json/jsontext"
 )
 
 // maxJSONDepth is BigQuery's limit for a JSON value.

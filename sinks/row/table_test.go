@@ -1,6 +1,7 @@
 package row
 
 import (
+	"encoding/json/jsontext"
 	"errors"
 	"strings"
 	"testing"
@@ -8,7 +9,6 @@ import (
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/protobuf/proto"
 )
 

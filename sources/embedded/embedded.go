@@ -62,7 +62,7 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 		if deliveries == nil {
 			deliveries, epoch = make([]proxy.Delivery, 0, expect), strconv.FormatUint(t.Epoch, 10)
 		}
-		lease := proxy.Lease{ID: epoch, Key: t.Key, Index: t.Index, Limits: proxy.Limits{Messages: 1, Bytes: m.Size()}}
+		lease := proxy.Lease{ID: epoch, Key: t.Key, Index: t.Index, Messages: 1, Bytes: m.Size()}
 		deliveries = append(deliveries, proxy.Delivery{Message: *m, Lease: lease, Memory: memory})
 	})
 	s.failed = err != nil && !errors.Is(err, wait.Err())

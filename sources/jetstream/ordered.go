@@ -154,7 +154,7 @@ func (o *ordered) lease(e *entry) (d proxy.Delivery) {
 		o.dropPayload(e)
 	}
 	d.Attempt = e.failures + 1
-	d.Lease = proxy.Lease{Key: e.queue.name, Index: e.index, Limits: proxy.Limits{Messages: 1, Bytes: e.size}}
+	d.Lease = proxy.Lease{Key: e.queue.name, Index: e.index, Messages: 1, Bytes: e.size}
 	o.held = o.held.Plus(d.Lease.Limits)
 	return d
 }

@@ -277,8 +277,7 @@ func (r rig) pump() func(d time.Duration) []proxy.Delivery {
 }
 
 func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
+	synctest.Sleep(d)
 }
 
 func leasesOf(deliveries []proxy.Delivery) (leases []proxy.Lease) {

@@ -97,15 +97,15 @@ func (t *table) current() []Row {
 	}
 	latest := map[string]change{}
 	for i, row := range t.rows {
-		var key string
+		var key strings.Builder
 		for _, name := range t.key {
-			key += fmt.Sprintf("%q", fmt.Sprint(row[name]))
+			key.WriteString(fmt.Sprintf("%q", fmt.Sprint(row[name])))
 		}
 		appended, _ := slices.BinarySearch(t.appends, i+1)
-		before, exists := latest[key]
+		before, exists := latest[key.String()]
 		order := slices.Compare(sequenceOf(row), sequenceOf(before.row))
 		if !exists || order > 0 || order == 0 && appended > before.appended {
-			latest[key] = change{row, appended}
+			latest[key.String()] = change{row, appended}
 		}
 	}
 	var rows []Row

@@ -1,12 +1,11 @@
 package format
 
 import (
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sidepost/sidepost/avro"
 	"github.com/sidepost/sidepost/rules/schema"
