@@ -16,6 +16,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -66,6 +67,9 @@ type Broker struct {
 	diskFull atomic.Bool  // the reserve is spent, and what room is left is not for publishes
 	dirty    wake.Signal
 	changes  wake.Signal
+	// reading holds a token for each running pass. Many subscriptions that wake
+	// together would otherwise each have a large message in memory at once.
+	reading chan struct{}
 
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
@@ -108,6 +112,7 @@ func openLocked(dir string, opts Options) (*Broker, error) {
 		policies:      map[uint64]*iampb.Policy{},
 		dirty:         wake.New(),
 		changes:       wake.New(),
+		reading:       make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
 	}
 	if err := b.load(); err != nil {
 		return nil, errors.Join(err, b.closeFiles())

@@ -111,6 +111,8 @@ func (s *Subscription) runPass(plan func() (pass, error)) (p pass, due time.Time
 	if !p.hasRoom() {
 		return p, due, nil
 	}
+	s.broker.reading <- struct{}{}
+	defer func() { <-s.broker.reading }()
 	p.cutoff, p.reader = p.now.Add(-s.retention()), s.topic.log.Reader()
 	defer p.reader.Close()
 	before := b.edits

@@ -15,6 +15,7 @@ import (
 	"cloud.google.com/go/pubsub/v2"
 
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
@@ -84,8 +85,10 @@ func TestCommandsRefuseWhatCannotBeDone(t *testing.T) {
 		t.Errorf("an empty selector gave %+v", got)
 	}
 	p = start(t, append(pullingFrom(startUpstream(t)), app.variable())...)
-	for _, line := range []string{"pause events-sub", "peek events-sub", "purge events-sub --yes", "backup -"} {
-		p.operate(strings.Fields(line)...).wantFault(t, "pubsub")
+	for line, feature := range map[string]capability.Feature{
+		"pause events-sub": capability.Pause, "peek events-sub": capability.Peek, "purge events-sub --yes": capability.Seek, "backup -": capability.Backup,
+	} {
+		p.operate(strings.Fields(line)...).wantFault(t, capability.PubSub.WhyNot(feature))
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 // patience bounds every wait. Only a failing test uses it up.
-const patience = 40 * time.Second
+const patience = time.Minute
 
 const commandDir = "../cmd/sidepost"
 

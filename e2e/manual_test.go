@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/pem"
 	"fmt"
@@ -57,13 +58,22 @@ func nodeProgram(t *testing.T, code string) string {
 	return script
 }
 
+func certifyLocalhost(t *testing.T) (certificateFile, keyFile string) {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	must(t, err)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "localhost"}, DNSNames: []string{"localhost"}, NotAfter: time.Now().Add(time.Hour), NotBefore: time.Now().Add(-time.Hour)}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	must(t, err)
+	return writePEM(t, "CERTIFICATE", der), writePEM(t, "RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key))
+}
+
 func TestManualsClientsSendAToken(t *testing.T) {
 	t.Parallel()
-	certified := serveTLS(t, accept)
+	certificate, key := certifyLocalhost(t)
 	settings := []string{"SIDEPOST_API_TOKEN_FILE=" + writeFile(t, "tokens", "root\nright publish\n"), "SIDEPOST_TOPIC=events"}
-	secure, plain := start(t, append(certified.serverTLS(), settings...)...), start(t, settings...)
+	secure, plain := start(t, append(settings, "SIDEPOST_TLS_CERT_FILE="+certificate, "SIDEPOST_TLS_KEY_FILE="+key)...), start(t, settings...)
 	aimedAt := func(p *process, text string) string {
-		return strings.ReplaceAll(example(t, "pubsub-api.md", text), "localhost:8085", p.API)
+		return strings.ReplaceAll(example(t, "pubsub-api.md", text), ":8085", strings.TrimPrefix(p.API, "127.0.0.1"))
 	}
 	tool(t, buildProgram(t, `context golang.org/x/oauth2 cloud.google.com/go/pubsub/v2 google.golang.org/api/option
 		google.golang.org/grpc google.golang.org/grpc/credentials/insecure`, aimedAt(plain, "type bearer")+`
@@ -80,11 +90,11 @@ func TestManualsClientsSendAToken(t *testing.T) {
 			if err != nil {
 				panic(err)
 			}
-		}`), "SSL_CERT_FILE="+certified.certificateFile())()
+		}`), "SSL_CERT_FILE="+certificate)()
 
-	node := tool(t, "node", "METADATA_SERVER_DETECTION=none", "NODE_EXTRA_CA_CERTS="+certified.certificateFile())
+	node := tool(t, "node", "METADATA_SERVER_DETECTION=none", "NODE_EXTRA_CA_CERTS="+certificate)
 	for p, text := range map[*process]string{secure: "authClient", plain: "callInvocationTransformer"} {
-		node(nodeProgram(t, "const token = 'right';"+aimedAt(p, text)+"await pubsub.topic('events').publishMessage({json: 1}); await pubsub.close();"))
+		node(nodeProgram(t, "const token = 'right';"+aimedAt(p, text)+"await pubsub.topic('events').publishMessage({json: {n: 1}}); await pubsub.close();"))
 		p.awaitStatus(subscription, backlogOf(2))
 	}
 }

@@ -91,10 +91,10 @@ func TestAnIDFindsItsSubscriptionInAnyProject(t *testing.T) {
 	}
 	s := start(t, map[string]string{"s.yaml": file})
 	for idOrName, want := range map[string]string{
-		"one":                            "400 projects/shop/subscriptions/one has no destination",
-		"own":                            "400 projects/local/subscriptions/own has no destination",
+		"one":                            "400 projects/shop/subscriptions/one has no dead-letter topic",
+		"own":                            "400 projects/local/subscriptions/own has no dead-letter topic",
 		"two":                            "400 several projects",
-		"projects/ops/subscriptions/two": "400 projects/ops/subscriptions/two has no destination",
+		"projects/ops/subscriptions/two": "400 projects/ops/subscriptions/two has no dead-letter topic",
 		"projects/ops/subscriptions/one": "404 there is no subscription",
 	} {
 		if got := ask(t, http.MethodPost, s.AdminAddress()+"/api/redrive", `{"subscription":"`+idOrName+`"}`); !strings.HasPrefix(got, want) {

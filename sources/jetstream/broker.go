@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,13 +35,14 @@ type Options struct {
 
 // A Broker is a connection to JetStream. Call Declare once, before anything else.
 type Broker struct {
-	conn    *nats.Conn
-	js      js.JetStream
-	log     *slog.Logger
-	opts    Options
-	replies *replies
-	inflow  inflow
-	lost    atomic.Pointer[loss] // nil while it is connected
+	conn     *nats.Conn
+	js       js.JetStream
+	log      *slog.Logger
+	opts     Options
+	replies  *replies
+	batching sync.Mutex // held while a batch is sent
+	inflow   inflow
+	lost     atomic.Pointer[loss] // nil while it is connected
 	// reservation is the size to give a stream if the account requires one, or else zero.
 	reservation int64
 

@@ -28,14 +28,18 @@ func (b *Broker) store(ctx context.Context, msgs []nats.Msg) ([]uint64, error) {
 			return nil, err
 		}
 	}
-	sequences := make([]uint64, len(msgs))
+	return awaitConfirmations(ctx, inbox, answers, len(msgs))
+}
+
+func awaitConfirmations(ctx context.Context, inbox string, answers <-chan *nats.Msg, n int) ([]uint64, error) {
+	sequences := make([]uint64, n)
 	silence := time.NewTicker(confirmTimeout)
 	defer silence.Stop()
-	for left, leftAtTick := len(msgs), len(msgs); left > 0; {
+	for left, leftAtTick := n, n; left > 0; {
 		select {
 		case answer := <-answers:
 			i, err := strconv.Atoi(strings.TrimPrefix(answer.Subject, inbox+"."))
-			if err != nil || i < 0 || i >= len(msgs) || sequences[i] != 0 {
+			if err != nil || i < 0 || i >= n || sequences[i] != 0 {
 				continue
 			}
 			if sequences[i], err = readConfirmation(answer); err != nil {
@@ -81,26 +85,38 @@ func (b *Broker) storeBatch(ctx context.Context, msgs []nats.Msg) ([]uint64, err
 
 // commitBatch returns the sequence of the last message, which alone is answered.
 func (b *Broker) commitBatch(ctx context.Context, msgs []nats.Msg) (uint64, error) {
+	inbox, answers, forget := b.replies.expect(1)
+	defer forget()
+	if err := b.sendBatch(msgs, inbox+".0"); err != nil {
+		return 0, err
+	}
+	sequences, err := awaitConfirmations(ctx, inbox, answers, 1)
+	if err != nil {
+		return 0, err
+	}
+	return sequences[0], nil
+}
+
+// sendBatch sends one batch at a time, so that a replica takes only one of the stream's places.
+func (b *Broker) sendBatch(msgs []nats.Msg, reply string) error {
+	b.batching.Lock()
+	defer b.batching.Unlock()
 	position := make([]string, 1)
 	header := nats.Header{
 		formatHeader:          {formatProto},
 		"Nats-Batch-Id":       {strings.TrimPrefix(nats.NewInbox(), nats.InboxPrefix)},
 		"Nats-Batch-Sequence": position,
 	}
-	last := len(msgs) - 1
-	for i := range last {
+	for i := range msgs {
 		position[0], msgs[i].Header = strconv.Itoa(i+1), header
+		if i == len(msgs)-1 {
+			msgs[i].Reply, header["Nats-Batch-Commit"] = reply, []string{"1"}
+		}
 		if err := b.conn.PublishMsg(&msgs[i]); err != nil {
-			return 0, err
+			return err
 		}
 	}
-	position[0], msgs[last].Header = strconv.Itoa(len(msgs)), header
-	header.Set("Nats-Batch-Commit", "1")
-	sequences, err := b.store(ctx, msgs[last:])
-	if err != nil {
-		return 0, err
-	}
-	return sequences[0], nil
+	return nil
 }
 
 func readConfirmation(answer *nats.Msg) (uint64, error) {
