@@ -70,7 +70,7 @@ func download(ctx context.Context, admin *listener, to io.Writer) (size int64, e
 		return 0, err
 	}
 	defer body.Close()
-	out := bufio.NewWriterSize(to, 1<<20)
+	out := bufio.NewWriterSize(to, 64<<10)
 	metered := newMeter(ctx, io.TeeReader(body, out))
 	defer metered.clear()
 	if err = archive.Verify(metered); err == nil {

@@ -21,8 +21,15 @@ func Text(s string) string {
 	var b strings.Builder
 	b.Grow(len(s))
 	for len(s) > 0 {
+		plain := 0
+		for plain < len(s) && s[plain] >= ' ' && s[plain] <= '~' {
+			plain++
+		}
 		r, size := utf8.DecodeRuneInString(s)
 		switch {
+		case plain > 0:
+			size = plain
+			b.WriteString(s[:size])
 		case r == utf8.RuneError && size == 1:
 			fmt.Fprintf(&b, `\x%02x`, s[0])
 		case r == '\n' || r == '\t' || strings.HasPrefix(s, "\r\n"):
