@@ -49,7 +49,7 @@ type failure struct {
 }
 
 // edits counts changes to what is stored.
-type edits struct{ progress, failures uint64 }
+type edits struct{ progress, failures, intents uint64 }
 
 // A delay is the backoff of an unordered message, or of the first message of key.
 type delay struct {
@@ -222,19 +222,20 @@ func (b *backlog) nextDue() time.Time {
 	return next
 }
 
-// dropBefore gives up the messages before first, leased or not, and reports
-// whether there were any. The caller then reschedules every key.
-func (b *backlog) dropBefore(first uint64) bool {
-	oldest := b.next(0)
-	if oldest >= first {
+// dropBefore gives up the messages before first, leased or not, other than those to
+// keep. It reports whether there were any. The caller then reschedules every key.
+func (b *backlog) dropBefore(first uint64, keep *roaring64.Bitmap) bool {
+	b.extendTo(first)
+	dropped := b.between(0, first)
+	dropped.AndNot(keep)
+	if dropped.IsEmpty() {
 		return false
 	}
-	b.extendTo(first)
-	b.expired += b.set.Rank(first - 1)
-	b.set.RemoveRange(oldest, first)
+	b.expired += dropped.GetCardinality()
+	b.set.AndNot(dropped)
 	b.edits.progress++
 	if len(b.failures) > 0 {
-		maps.DeleteFunc(b.failures, func(seq uint64, _ failure) bool { return seq < first })
+		maps.DeleteFunc(b.failures, func(seq uint64, _ failure) bool { return dropped.Contains(seq) })
 		b.edits.failures++
 	}
 	for _, d := range b.delayed.Remove(func(d delay) bool { return d.seq < first }) {

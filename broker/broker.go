@@ -147,7 +147,7 @@ func (b *Broker) closeFiles() error {
 var ErrClosed = status.Error(codes.Unavailable, "the broker is shutting down")
 
 // Changes signals its one reader after a subscription or topic was created,
-// updated, sought or deleted. Signals that are not read in time merge.
+// updated, sought or deleted, or an intent came into doubt. Signals that are not read in time merge.
 func (b *Broker) Changes() <-chan struct{} { return b.changes }
 
 // byName describes resources in the order of their names.

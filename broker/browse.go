@@ -4,6 +4,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -60,13 +62,7 @@ func (r *Browser) Remove(positions []uint64) error {
 		return err
 	}
 	s.backlog.extendTo(r.end)
-	for _, seq := range positions {
-		key := s.backlog.keyOf(s.pulls.leases[seq].ticket)
-		s.pulls.drop(seq)
-		s.backlog.remove(seq)
-		s.advance(key)
-	}
-	s.active = time.Now()
+	s.ackAll(roaring64.BitmapOf(positions...))
 	s.settled()
 	return nil
 }

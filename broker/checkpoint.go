@@ -137,6 +137,9 @@ func (s *Subscription) unsaved() (writes []write, markSaved func()) {
 	if edits.progress != s.savedEdits.progress || idle != s.savedIdle || trouble != s.savedTrouble {
 		writes = append(writes, s.progressWrite())
 	}
+	if edits.intents != s.savedEdits.intents {
+		writes = append(writes, s.intentsWrite())
+	}
 	failuresSavedAt := s.failuresSavedAt
 	switch wait := time.Duration(len(s.backlog.failures)/failuresPerDelay) * checkpointDelay; {
 	case edits.failures == s.savedEdits.failures:

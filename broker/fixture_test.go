@@ -77,6 +77,9 @@ func TestWriteFixture(t *testing.T) {
 		r.publish("k:1 k:2")
 		r.publish("k:3")
 		ordered.ack(ordered.expect("k:1 k:2 k:3")[0])
+		tickets, _ := client{r, "projects/p/subscriptions/storage"}.consume(1)
+		check(client{r, "projects/p/subscriptions/storage"}.sub().Intend(broker.Plan{Name: []byte("batch")}, tickets))
+		r.must(client{r, "projects/p/subscriptions/push"}.sub().Pause(true))
 		synctest.Sleep(time.Second)
 		r.must(r.b.Close())
 
@@ -89,10 +92,21 @@ func TestWriteFixture(t *testing.T) {
 }
 
 // The fake clock always starts when the fixture was written, so nothing in it expires.
-func TestFormat1OpensWhole(t *testing.T) {
+func TestEveryFormatOpensWhole(t *testing.T) {
+	t.Run("1", func(t *testing.T) { opensWhole(t, "1", "946684800000001", func(client) {}) })
+	t.Run("2", func(t *testing.T) {
+		opensWhole(t, "2", "9007199263129601", func(c client) {
+			client{c.rig, "projects/p/subscriptions/storage"}.wantDoubt(`{"id":1}`)
+			equal(c.rig, "paused", client{c.rig, "projects/p/subscriptions/push"}.sub().Paused(), true)
+		})
+	})
+}
+
+// opensWhole takes the ID of one message, and a check of what the format adds.
+func opensWhole(t *testing.T, format, id string, more func(client)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, dir: t.TempDir()}
-		archive, err := zip.OpenReader(filepath.Join("testdata", "format1.zip"))
+		archive, err := zip.OpenReader(filepath.Join("testdata", "format"+format+".zip"))
 		r.must(err)
 		r.must(errors.Join(os.CopyFS(r.dir, archive), archive.Close()))
 		time.Sleep(time.Hour)
@@ -131,9 +145,10 @@ func TestFormat1OpensWhole(t *testing.T) {
 		pull := named("pull")
 		failed := pull.expect("a2 c2 k:1 k:2 k:3")[0]
 		equal(r, "attempt", failed.GetDeliveryAttempt(), 2)
-		equal(r, "ID", failed.GetMessage().GetMessageId(), "946684800000001")
+		equal(r, "ID", failed.GetMessage().GetMessageId(), id)
+		more(pull)
 		r.must(pull.sub().SeekToSnapshot(fixtureSnapshot))
-		r.wantFormat("1")
+		r.wantFormat(format)
 		r.publish("new")
 		r.wantFormat("2")
 		pull.expect("a1 a2 c2 c3 k:1 k:2 k:3 new")

@@ -49,6 +49,7 @@ func (b *Broker) load() error {
 			s.paused.Store(true)
 			return nil
 		})},
+		{intentsBucket, ofSubscription((*Subscription).loadIntents)},
 		{snapshotsBucket, b.loadSnapshot},
 		{policiesBucket, b.loadPolicy},
 		{schemasBucket, b.loadSchema},
@@ -65,6 +66,7 @@ func (b *Broker) load() error {
 		return b.damagedf("the progress of a subscription is missing")
 	}
 	for _, s := range subscriptions {
+		s.settleForwards()
 		s.resumeLeases()
 	}
 	return b.checkNoStrayLogs()

@@ -103,7 +103,7 @@ func (s *Subscription) runPass(plan func() (pass, error)) (p pass, due time.Time
 	if p, err = plan(); err != nil {
 		return p, due, err
 	}
-	if s.Paused() {
+	if s.Paused() || s.withheld() {
 		p.room = Room{}
 	}
 	b := &s.backlog

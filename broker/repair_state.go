@@ -162,6 +162,10 @@ func (r *repair) addRecoveredSubscription(topicID uint64, topicName string, held
 // narrowBacklogs leaves a topic's subscriptions and snapshots waiting only for what its log holds.
 func (r *repair) narrowBacklogs(topicID uint64, subscriptions []storedSubscription, held unacked) error {
 	for _, s := range subscriptions {
+		if r.values[intentsBucket][s.id] != nil {
+			r.sayf("%s may export its last batches again", s.settings.GetName())
+			r.set(write{intentsBucket, s.id, nil})
+		}
 		value := r.values[progressBucket][s.id]
 		if value == nil {
 			continue

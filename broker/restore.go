@@ -33,7 +33,7 @@ func Restore(dir string, from io.Reader) (err error) {
 			return err
 		}
 		defer unlock() // Windows cannot remove the mark while it is locked
-		return b.closeFiles()
+		return errors.Join(b.forgetIntents(), b.closeFiles())
 	})
 	if err == nil {
 		return nil
@@ -45,6 +45,17 @@ func Restore(dir string, from io.Reader) (err error) {
 		return errors.Join(err, os.Remove(dir))
 	}
 	return err
+}
+
+// forgetIntents is for a restored folder. Since the backup, a batch's identity may
+// have been given to other messages, and settling it would then lose these.
+func (b *Broker) forgetIntents() error {
+	for _, s := range b.subscriptions {
+		for _, i := range s.Doubts() {
+			i.End(0)
+		}
+	}
+	return b.checkpoint(nil)
 }
 
 // contents returns the names in dir, other than the one that a new volume has and the mark of a restore.

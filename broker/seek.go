@@ -144,7 +144,7 @@ func (s *Subscription) seek(replace func(unacked) unacked) error {
 	s.mu.Lock()
 	err := s.usable()
 	if err == nil {
-		s.restart(replace(s.backlog.unacked))
+		s.restart(replace)
 	}
 	s.mu.Unlock()
 	if err != nil {
@@ -154,7 +154,9 @@ func (s *Subscription) seek(replace func(unacked) unacked) error {
 	return s.broker.checkpoint(nil)
 }
 
-func (s *Subscription) restart(from unacked) {
+func (s *Subscription) restart(replace func(unacked) unacked) {
+	s.narrowIntents(replace)
+	from := replace(s.backlog.unacked)
 	for seq := range s.pulls.leases {
 		s.pulls.drop(seq)
 	}
@@ -179,6 +181,6 @@ func (s *Subscription) Detach() error {
 		s.apply(settings, origin)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.restart(unacked{roaring64.New(), s.backlog.horizon})
+		s.restart(func(current unacked) unacked { return unacked{roaring64.New(), current.horizon} })
 	}, s.settingsWrite(settings, origin))
 }

@@ -33,6 +33,8 @@ import (
 //
 //	numberings     by topic: repeated 1 {1 sequence number  2 message ID}
 //	pauses         by subscription: nothing; that there is a value says it
+//	intents        by subscription: repeated 1 {1 set of its messages  2 destination  3 name  4 redrive
+//	               5 their order, as signed varints of the differences  6 dead-letter topic's ID  7 that log's end before}
 //
 // An unacked set is a portable 64-bit Roaring bitmap of sequence numbers;
 // everything from the horizon on is unacked too.
@@ -47,6 +49,7 @@ const (
 	schemasBucket       = "schemas"
 	numberingsBucket    = "numberings"
 	pausesBucket        = "pauses"
+	intentsBucket       = "intents"
 	reserveBucket       = "reserve" // only after a crash while the folder was set up
 )
 
@@ -62,12 +65,13 @@ var buckets = []struct{ name, loss string }{
 	{schemasBucket, "a schema is lost, and its topics refuse publishes until it is created again"},
 	{numberingsBucket, "a topic's stored messages get other IDs"},
 	{pausesBucket, "a paused subscription delivers again"},
+	{intentsBucket, "an export may repeat its last batches"},
 }
 
-var format2Buckets = []string{numberingsBucket, pausesBucket}
+var format2Buckets = []string{numberingsBucket, pausesBucket, intentsBucket}
 
 // subscriptionBuckets hold values that go with their subscription.
-var subscriptionBuckets = []string{progressBucket, failuresBucket, pausesBucket}
+var subscriptionBuckets = []string{progressBucket, failuresBucket, pausesBucket, intentsBucket}
 
 const idBytes = 8
 

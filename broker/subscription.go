@@ -51,6 +51,7 @@ type Subscription struct {
 	// replayable is what the subscription's own retention may bring back once it
 	// is acked: whatever was unacked or retained when the settings last changed.
 	replayable unacked
+	intents    []*Intent
 	pulls      pulls
 	streams    int
 	active     time.Time

@@ -76,7 +76,7 @@ func (s *Subscription) dropExpired(now time.Time) error {
 	if s.Settings().GetDetached() {
 		return nil
 	}
-	if s.backlog.dropBefore(first) {
+	if s.backlog.dropBefore(first, s.intended()) {
 		for seq := range s.pulls.leases {
 			if seq < first {
 				s.pulls.drop(seq)

@@ -1,11 +1,14 @@
 package broker
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker/seglog"
@@ -108,10 +111,14 @@ func (b *Broker) loadSubscription(id uint64, value []byte) (*Subscription, error
 	return s, nil
 }
 
+func appendSet(value []byte, set *roaring64.Bitmap) []byte {
+	set.RunOptimize()
+	encoded, _ := set.ToBytes() // it writes to memory
+	return wire.AppendField(value, 1, encoded)
+}
+
 func appendUnacked(value []byte, u *unacked) []byte {
-	u.set.RunOptimize()
-	set, _ := u.set.ToBytes() // it writes to memory
-	return wire.AppendVarint(wire.AppendField(value, 1, set), 2, u.horizon)
+	return wire.AppendVarint(appendSet(value, u.set), 2, u.horizon)
 }
 
 func readUnacked(f fields) (unacked, error) {
@@ -172,4 +179,41 @@ func (s *Subscription) loadFailures(value []byte) error {
 			s.backlog.failures[seq] = failure{int(f[2].number), int64(f[3].number)}
 		}
 	})
+}
+
+func (s *Subscription) intentsWrite() write {
+	var value []byte
+	for _, i := range s.intents {
+		var order []byte
+		var previous uint64
+		for _, seq := range i.order {
+			order, previous = binary.AppendVarint(order, int64(seq-previous)), seq
+		}
+		entry := appendSet(nil, i.messages)
+		entry = wire.AppendField(wire.AppendField(entry, 2, i.Destination), 3, i.Name)
+		entry = wire.AppendField(wire.AppendVarint(entry, 4, protowire.EncodeBool(i.Redrive)), 5, order)
+		entry = wire.AppendVarint(wire.AppendVarint(entry, 6, i.letters.topicID), 7, i.letters.seq)
+		value = wire.AppendField(value, 1, entry)
+	}
+	return write{intentsBucket, s.id, value}
+}
+
+func (s *Subscription) loadIntents(value []byte) error {
+	s.backlog.extendTo(s.topic.log.End()) // the stored horizon may lie before their messages
+	var setErr error
+	err := eachItem(bytes.Clone(value), func(f fields) {
+		i := &Intent{
+			Destination: f[2].bytes, Name: f[3].bytes, Redrive: f[4].number != 0, Divisible: len(f[5].bytes) > 0,
+			s: s, letters: logPosition{f[6].number, f[7].number}, messages: roaring64.New(), inDoubt: true,
+		}
+		setErr = errors.Join(setErr, i.messages.UnmarshalBinary(f[1].bytes))
+		var seq uint64
+		for order := bytes.NewReader(f[5].bytes); order.Len() > 0; {
+			difference, _ := binary.ReadVarint(order) // its checksum holds
+			seq += uint64(difference)
+			i.order = append(i.order, seq)
+		}
+		s.intents = append(s.intents, i)
+	})
+	return errors.Join(err, setErr)
 }

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"log/slog"
 	"net"
 	"slices"
@@ -159,6 +160,8 @@ type Delivery struct {
 	PushKeyFile        string        `env:"PUSH_KEY_FILE"`
 
 	Base64Decimals bool `env:"BASE64_DECIMALS"`
+	// ExportGuarantee is empty unless it is set; see [Config.Guarantee].
+	ExportGuarantee string `env:"EXPORT_GUARANTEE" oneof:"exactly-once at-least-once"`
 
 	// NATSStream is an existing stream that the subscription reads instead of its topic.
 	NATSStream string `env:"NATS_STREAM"`
@@ -173,6 +176,27 @@ func (d Delivery) EffectivePushTimeout(s *pubsubpb.Subscription, source capabili
 		return d.MaxExtension
 	default:
 		return min(time.Duration(s.GetAckDeadlineSeconds())*time.Second, d.MaxExtension)
+	}
+}
+
+// The guarantees of a subscription.
+const (
+	ExactlyOnce = "exactly-once"
+	AtLeastOnce = "at-least-once"
+)
+
+// Guarantee says how often a subscription delivers each message. BigQuery itself
+// is written exactly once only on request, since that takes rationed streams.
+func (c *Config) Guarantee(s Subscription) string {
+	switch {
+	case s.GetEnableExactlyOnceDelivery() && !rules.HasDestination(s.Subscription):
+		return ExactlyOnce
+	case !exports.applies(s) || !c.Source.Has(capability.ExactlyOnceExport):
+		return AtLeastOnce
+	case s.BigqueryConfig != nil && c.BigQueryDir == "":
+		return cmp.Or(s.Delivery.ExportGuarantee, AtLeastOnce)
+	default:
+		return cmp.Or(s.Delivery.ExportGuarantee, ExactlyOnce)
 	}
 }
 

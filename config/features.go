@@ -40,11 +40,15 @@ type use struct {
 
 var pushes = use{"pushes", func(s Subscription) bool { return s.GetPushConfig().GetPushEndpoint() != "" }}
 
+var exports = use{"exports", func(s Subscription) bool { return s.BigqueryConfig != nil || s.CloudStorageConfig != nil }}
+
 // deliveryUse returns the zero use for a setting that suits every destination.
 func (l *loader) deliveryUse(variable string) use {
 	switch {
 	case strings.HasPrefix(variable, "PUSH_"):
 		return pushes
+	case variable == "EXPORT_GUARANTEE":
+		return exports
 	case variable == "BASE64_DECIMALS":
 		return use{"maps fields to columns", func(s Subscription) bool {
 			return s.BigqueryConfig.GetUseTableSchema() || s.BigqueryConfig.GetUseTopicSchema()

@@ -173,7 +173,7 @@ func (l *loader) loadDelivery(n node, s *Subscription) {
 	if err := decode(merged, &s.Delivery, report); err != nil {
 		n.faultf("%v", err)
 	}
-	s.Delivery.check(l.config.Rules(), report)
+	s.Delivery.check(l.config, report)
 }
 
 // loadTransforms reads what gcloud's --message-transforms-file takes: a list of transforms.

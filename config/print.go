@@ -88,11 +88,16 @@ func (c *Config) printSubscription(p *printer, s Subscription) {
 	p.heading("Subscription " + s.Name)
 	shown := Redacted(s.Subscription)
 	shown.Name, shown.State = "", pubsubpb.Subscription_STATE_UNSPECIFIED
+	guarantee := c.Guarantee(s)
 	pushes := shown.GetPushConfig().GetPushEndpoint() != ""
 	if pushes {
 		s.Delivery.PushTimeout = s.Delivery.EffectivePushTimeout(s.Subscription, c.Source.Kind)
 	} else {
 		shown.PushConfig = nil
+	}
+	s.Delivery.ExportGuarantee = ""
+	if exports.applies(s) {
+		s.Delivery.ExportGuarantee = guarantee
 	}
 	// These would read ACTIVE, though no destination has been tried.
 	if shown.BigqueryConfig != nil {

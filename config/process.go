@@ -43,7 +43,7 @@ func (l *loader) checkProcess(others map[string]string) {
 	l.checkSigner()
 	l.checkNATS()
 	l.checkEndpoints()
-	c.Delivery.check(c.Rules(), l.report)
+	c.Delivery.check(c, l.report)
 }
 
 func (l *loader) checkProject(googleCloudProject string) {
@@ -167,7 +167,10 @@ func (l *loader) checkUnused() {
 		"no subscription exports to Cloud Storage", "CLOUD_STORAGE_DIR", "CLOUD_STORAGE_ENDPOINT")
 }
 
-func (d Delivery) check(allowed rules.Options, report reporter) {
+func (d Delivery) check(c *Config, report reporter) {
+	if reason := c.Source.Kind.WhyNot(capability.ExactlyOnceExport); reason != "" && d.ExportGuarantee == ExactlyOnce {
+		report("EXPORT_GUARANTEE", "cannot be given on this source, as %s; remove it, or use the embedded broker", reason)
+	}
 	if d.MaxExtension < time.Second {
 		report("MAX_EXTENSION", "must be at least 1s")
 	} else if d.PushTimeout > d.MaxExtension {
@@ -187,7 +190,7 @@ func (d Delivery) check(allowed rules.Options, report reporter) {
 		report("PUSH_MIN_CONCURRENCY", "must not exceed the maximum concurrency, %d", most)
 	}
 	if d.PushReadyURL != "" {
-		if err := allowed.CheckURL(d.PushReadyURL); err != nil {
+		if err := c.Rules().CheckURL(d.PushReadyURL); err != nil {
 			report("PUSH_READY_URL", "%v", err)
 		}
 	}

@@ -30,6 +30,7 @@ type fate struct {
 type account struct {
 	fates      map[event]fate
 	deliveries int
+	repeats    []event
 }
 
 // A ledger sets what was confirmed against what arrived.
@@ -83,6 +84,8 @@ func (l *ledger) deliver(subscription string, e event) {
 	if f := a.fates[e]; f.arrival == 0 {
 		f.arrival = a.deliveries
 		a.fates[e] = f
+	} else {
+		a.repeats = append(a.repeats, e)
 	}
 }
 
@@ -147,6 +150,7 @@ func (l *ledger) audit() {
 		l.wantNone(name, "ahead of an earlier one with their key", early)
 		if name == soakTable || name == soakFiles { // elsewhere a broken connection spends an attempt
 			l.wantNone(name, "dead-lettered through no fault of their own", wronged)
+			l.wantNone(name, "exported twice", a.repeats)
 		}
 	}
 }

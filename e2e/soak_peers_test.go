@@ -68,26 +68,33 @@ func eventOf(row bigquerytest.Row) event {
 }
 
 func (tb ledgerTable) outage() (end func()) {
-	tb.Deny(true) // so that no row comes between reading and emptying
-	for _, row := range tb.Rows(tableName) {
-		tb.book.deliver(soakTable, eventOf(row))
-	}
-	tb.DeleteTable(tableName)
-	tb.set(soakColumns)
+	tb.Deny(true)
+	tb.collect()
 	return func() { tb.Deny(false) }
 }
 
-func (tb ledgerTable) collect() { tb.outage()() }
+// lostReplies also takes the second try of an append.
+func (tb ledgerTable) lostReplies() (end func()) {
+	tb.Inject(bigquerytest.Fault{LosesReply: true}, bigquerytest.Fault{LosesReply: true})
+	return func() {}
+}
+
+func (tb ledgerTable) collect() {
+	for _, row := range tb.TakeRows(tableName) {
+		tb.book.deliver(soakTable, eventOf(row))
+	}
+}
 
 // A ledgerBucket moves each file to the ledger as soon as it is finalized.
 type ledgerBucket struct {
 	bucket
-	book *ledger
-	mu   sync.Mutex // keeps files in the order of their arrival
+	book  *ledger
+	mu    sync.Mutex      // keeps files in the order of their arrival
+	taken map[string]bool // the names of those files, which count as still there
 }
 
 func newSoakBucket(t *testing.T, book *ledger) *ledgerBucket {
-	b := &ledgerBucket{bucket: newBucket(t), book: book}
+	b := &ledgerBucket{bucket: newBucket(t), book: book, taken: map[string]bool{}}
 	b.heal()
 	return b
 }
@@ -100,8 +107,16 @@ func (b *ledgerBucket) serve(w http.ResponseWriter, r *http.Request, service htt
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.taken[r.URL.Query().Get("name")] {
+		storagetest.Status(http.StatusPreconditionFailed, "At least one of the pre-conditions you specified did not hold.")(w, r, service)
+		return
+	}
 	service.ServeHTTP(w, r)
 	for _, object := range b.Objects(bucketName) {
+		if b.taken[object.Name] {
+			b.t.Errorf("the stand-in let %s be written twice", object.Name)
+		}
+		b.taken[object.Name] = true
 		for line := range bytes.Lines(object.Content) {
 			b.book.deliver(soakFiles, b.book.read(bytes.TrimSuffix(line, []byte("\n"))))
 		}

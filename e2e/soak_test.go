@@ -33,6 +33,7 @@ const soakConfig = `subscriptions:
   topic: events
   enableMessageOrdering: true
   bigqueryConfig: {table: ` + tableName + `, useTableSchema: true, dropUnknownFields: true}
+  delivery: {exportGuarantee: exactly-once}
   deadLetterPolicy: {deadLetterTopic: dead}
 - name: files
   topic: events
@@ -68,7 +69,7 @@ func TestSoak(t *testing.T) {
 
 	api := dialSoak(t, toAPI.address, book)
 	background(t, api.work, api.collectDeadLetters)
-	faults := []fault{rows.outage, files.outage, files.lostReplies}
+	faults := []fault{rows.outage, rows.lostReplies, files.outage, files.lostReplies}
 	for _, r := range []*relay{toAPI, toApp, toTable, toBucket} {
 		faults = append(faults, r.outage, r.slowness, r.reset)
 	}

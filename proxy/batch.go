@@ -36,6 +36,7 @@ type batch struct {
 	size             Limits
 	closed           bool // it takes no more messages
 	probe            bool // it began during trouble
+	handsBack        bool // if it fails, its messages go back to the source
 	request          pace.Request
 	transformedBytes int // its part of Proxy.transformedBytes
 
@@ -133,7 +134,7 @@ func (p *Proxy) send(b *batch) error {
 		}
 	}
 	if err == nil {
-		err = out.Commit()
+		err = p.commit(b, out)
 	}
 	p.mu.Lock()
 	return err

@@ -28,15 +28,13 @@ func (p *Proxy) forward() {
 	for len(p.letters) > 0 {
 		items := p.letters
 		p.letters = nil
-		letters := make([]message.Message, len(items))
+		letters, leases := make([]message.Message, len(items)), make([]Lease, len(items))
 		for i, it := range items {
-			letters[i] = deadletter.Letter(&it.Message, p.opts.Subscription, it.attempt, it.cause)
+			letters[i], leases[i] = deadletter.Letter(&it.Message, p.opts.Subscription, it.attempt, it.cause), it.Lease
 		}
 
 		p.mu.Unlock()
-		ctx, cancel := context.WithTimeout(p.work, forwardTimeout)
-		err := p.source.Forward(ctx, p.opts.DeadLetterTopic, letters)
-		cancel()
+		err := p.publishLetters(letters, leases)
 		p.mu.Lock()
 
 		now := time.Now()
@@ -58,4 +56,14 @@ func (p *Proxy) forward() {
 		p.advance(now)
 	}
 	p.forwarding = false
+}
+
+// publishLetters runs without the lock.
+func (p *Proxy) publishLetters(letters []message.Message, leases []Lease) error {
+	if p.opts.Intents != nil { // a second letter would be a second row once it is redriven
+		return p.opts.Intents.ForwardOnce(p.opts.DeadLetterTopic, letters, leases)
+	}
+	ctx, cancel := context.WithTimeout(p.work, forwardTimeout)
+	defer cancel()
+	return p.source.Forward(ctx, p.opts.DeadLetterTopic, letters)
 }

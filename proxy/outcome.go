@@ -80,6 +80,9 @@ func (p *Proxy) noteSent(b *batch, it *item, event string) {
 
 // takeBack requeues the messages of a batch that failed through no fault of theirs.
 func (p *Proxy) takeBack(b *batch, now time.Time) {
+	for _, it := range b.items {
+		it.lost = it.lost || b.handsBack
+	}
 	p.requeue(b.items...)
 	if len(b.leases) > 0 { // their payloads are gone, so the source must send them again
 		p.addToOutbox(Release, 0, b.leases...)

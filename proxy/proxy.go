@@ -50,6 +50,8 @@ type Options struct {
 	// Filter is for a broker that does not apply it. Transforms run on each attempt.
 	Filter     *filter.Filter
 	Transforms *transform.Chain
+	// Intents, if set, makes the export exactly-once. The sink must be a [Settler].
+	Intents IntentKeeper
 	// RateLimit caps the batches that an adaptive sink starts per second.
 	RateLimit float64
 	// Beside, if set, is a running proxy with the same destination. The two share one pace.
@@ -212,6 +214,9 @@ const settleGrace = time.Second
 // to finish. When ctx ends it cancels the rest and hands that back too. It
 // returns once every goroutine has, and must be called exactly once.
 func (p *Proxy) Drain(ctx context.Context) {
+	if ctx.Err() != nil { // before an open file hears of the drain, and is committed
+		p.stopWork()
+	}
 	p.mu.Lock()
 	p.draining = true
 	p.advance(time.Now())

@@ -48,7 +48,7 @@ func (p *Proxy) awaitDestination(ctx context.Context) {
 			err = nil
 		}
 		if err != nil && p.status.checkErr == nil {
-			p.opts.Log.Error(outageText, "state", stateOf(err), "error", err)
+			p.opts.Log.Error(outageText, "state", StateOf(err), "error", err)
 		}
 		p.status.checkErr = err
 		return err

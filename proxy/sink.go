@@ -69,6 +69,9 @@ type Shape struct {
 // Add never returns it for the first message.
 var ErrFull = errors.New("batch is full")
 
+// ErrNoEffect is wrapped by an outage of which it is certain that the destination has none of the batch.
+var ErrNoEffect = errors.New("nothing was written")
+
 // ErrKeyFull is like ErrFull, but leaves the batch open to other ordering keys.
 var ErrKeyFull = errors.New("batch takes no more of this ordering key")
 

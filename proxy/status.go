@@ -61,11 +61,11 @@ func (p *Proxy) Status() Status {
 	case p.notReady != nil:
 		s.State, s.Problem = StateNotReady, p.notReady.Error()
 	case s.sourceErr != nil:
-		s.State, s.Problem = stateOf(s.sourceErr), s.sourceErr.Error()
+		s.State, s.Problem = StateOf(s.sourceErr), s.sourceErr.Error()
 	case trouble != nil:
 		s.State, s.Problem = troubleState, trouble.Error()
 	case s.checkErr != nil:
-		s.State, s.Problem = stateOf(s.checkErr), s.checkErr.Error()
+		s.State, s.Problem = StateOf(s.checkErr), s.checkErr.Error()
 	case s.refusal != nil && now.Sub(s.refusedAt) < refusalLife:
 		s.State, s.Problem = s.refusal.State, s.refusal.Reason
 	case s.ownRefusals >= minStreak && now.Sub(s.ownSince) >= failingAfter && now.Sub(s.ownRefusedAt) < refusalLife:
@@ -85,7 +85,8 @@ func (s *Status) noteOwnRefusal(it *item, refused *Refused, now time.Time) {
 	s.ownRefusal, s.ownRefusedAt = refused, now
 }
 
-func stateOf(err error) State {
+// StateOf returns the state in which an outage shows.
+func StateOf(err error) State {
 	if outage, ok := errors.AsType[*Outage](err); ok && outage.State != "" {
 		return outage.State
 	}
@@ -101,7 +102,7 @@ func (s *Status) clearRefusal(id string) {
 func (p *Proxy) noteSource(err error) {
 	switch was := p.status.sourceErr; {
 	case err != nil && (was == nil || was.Error() != err.Error()):
-		p.opts.Log.Error("cannot receive messages", "state", stateOf(err), "error", err)
+		p.opts.Log.Error("cannot receive messages", "state", StateOf(err), "error", err)
 	case err == nil && was != nil:
 		p.opts.Log.Info("receiving messages again")
 	}

@@ -78,7 +78,7 @@ func (p *Proxy) noteOutage(probe bool, err error, now time.Time) {
 		err = &Outage{Err: err}
 	}
 	if !t.unreachable() || t.cause.Error() != err.Error() {
-		p.opts.Log.Error(outageText, "state", stateOf(err), "error", err)
+		p.opts.Log.Error(outageText, "state", StateOf(err), "error", err)
 	}
 	if !t.active() {
 		*t = trouble{since: now, chargedAt: now}
@@ -202,7 +202,7 @@ func (p *Proxy) keepTroubleSince(since time.Time) {
 func (t *trouble) state(running int, now time.Time) (State, error) {
 	switch {
 	case t.unreachable():
-		return stateOf(t.cause), t.cause
+		return StateOf(t.cause), t.cause
 	case t.cause == nil || now.Sub(t.since) < failingAfter || running > 0 && t.probes == 0:
 		return StateActive, nil
 	case t.blamesMessages():

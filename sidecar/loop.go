@@ -130,6 +130,7 @@ func (s *supervisor) replace(previous *loop, t backend.Subscription) *loop {
 func (s *supervisor) run(l *loop, opts proxy.Options) {
 	dest, name := l.dest, l.target.GetName()
 	opts.Ready, opts.Check, opts.Reach, opts.Earlier = dest.Ready, dest.Check, dest.Reach, l.earlier.Load()
+	opts.Intents = s.keeper(l.target, l.target)
 	source := l.target.Open(dest.Shape())
 	s.mu.Lock()
 	opts.Paused = l.paused

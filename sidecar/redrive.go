@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sidepost/sidepost/sidecar/backend"
+	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sidecar/redrive"
 )
 
 // PrepareRedrive implements [admin.Deliveries]. The job runs beside the
 // subscription's own loop and at one pace with it, on a sink of its own.
-func (s *supervisor) PrepareRedrive(name string) (ctx context.Context, job redrive.Job, done func(), err error) {
+func (s *supervisor) PrepareRedrive(name string, holder backend.Subscription) (ctx context.Context, job redrive.Job, done func(), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l := s.loops[name]
@@ -33,6 +35,15 @@ func (s *supervisor) PrepareRedrive(name string) (ctx context.Context, job redri
 	}
 	job.Sink, job.Ordered, job.DrainTimeout = s.tracer.Wrap(dest.Sink, name), l.target.GetEnableMessageOrdering(), s.cfg.DrainTimeout
 	job.Options.Beside, job.Options.Ready = l.proxy.Load(), dest.Ready
+	job.Open = func(ctx context.Context) browse.Reader { return holder.Read(ctx, 0) }
+	job.Options.Intents = s.keeper(l.target, holder)
+	counted := s.recoveries[name].redriven
+	job.Settle = func(ctx context.Context) (written uint64, err error) {
+		err = s.awaitRedriven(ctx, name, holder)
+		written = s.recoveryOf(name).redriven - counted
+		counted += written
+		return written, err
+	}
 	s.tasks.Add(1) // the drain waits for it
 	return l.delivering, job, func() {
 		defer s.tasks.Done()

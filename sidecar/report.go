@@ -42,8 +42,9 @@ func (s *Sidecar) report() report.Process {
 	}
 	for _, held := range s.backend.Subscriptions() {
 		sub := describe(ctx, held, r.Time)
-		sub.CountedSince = s.started
+		sub.CountedSince, sub.Guarantee = s.started, s.cfg.Guarantee(held.Subscription)
 		s.supervisor.addDelivery(&sub, r.Time)
+		s.supervisor.recoveryOf(sub.Name).addTo(&sub)
 		if held.Paused && sub.State != proxy.StateStopped {
 			sub.State, sub.Problem = proxy.StatePaused, "messages wait until `sidepost resume`, or the end of their retention"
 		}
@@ -119,5 +120,15 @@ func (s *supervisor) addDelivery(sub *report.Subscription, now time.Time) {
 	}
 	if l.dest != nil && l.dest.Dropped != nil {
 		sub.Dropped = l.dest.Dropped()
+	}
+}
+
+func (r recovery) addTo(sub *report.Subscription) {
+	sub.Acked, sub.PossibleRepeats = sub.Acked+r.acked, r.possibleRepeats
+	if sub.Outcomes != nil {
+		sub.Outcomes[proxy.ClassAck] += r.acked
+	}
+	if r.problem != nil && sub.State != proxy.StateStopped {
+		sub.State, sub.Problem = proxy.StateOf(r.problem), "messages wait until it is known whether a batch was written: "+r.problem.Error()
 	}
 }

@@ -3,9 +3,9 @@ package sidecar
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 
+	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sidecar/backend"
@@ -27,10 +27,14 @@ type supervisor struct {
 	drained    chan struct{}
 	tasks      sync.WaitGroup
 
+	settlingNow chan struct{} // holds a token for each attempt to settle
+
 	changing sync.Mutex // held from a look at the backend until the loops match it
 
-	mu    sync.Mutex
-	loops map[string]*loop
+	mu         sync.Mutex
+	loops      map[string]*loop
+	settling   map[*broker.Intent]bool
+	recoveries map[string]recovery
 }
 
 func newSupervisor(parent *Sidecar, destinations destination.Opener) *supervisor {
@@ -38,6 +42,7 @@ func newSupervisor(parent *Sidecar, destinations destination.Opener) *supervisor
 		backend: parent.backend, destinations: destinations, budget: parent.resources.deliveries,
 		tracer: parent.tracer, cfg: parent.cfg, log: parent.log,
 		drained: make(chan struct{}), loops: map[string]*loop{},
+		settling: map[*broker.Intent]bool{}, settlingNow: make(chan struct{}, maxSettling), recoveries: map[string]recovery{},
 	}
 	s.draining, s.startDrain = context.WithCancelCause(context.Background())
 	s.tasks.Add(1) // the drain is not over before it has begun
@@ -88,11 +93,6 @@ func (s *supervisor) Drain() <-chan struct{} {
 	return s.drained
 }
 
-// targets returns the subscriptions that should be delivered now.
-func (s *supervisor) targets() []backend.Subscription {
-	return slices.DeleteFunc(s.backend.Subscriptions(), func(sub backend.Subscription) bool { return !sub.Delivers() })
-}
-
 // opener opens destinations under the settings that were last declared.
 func (s *supervisor) opener() *destination.Opener {
 	o := s.destinations
@@ -115,17 +115,21 @@ func (s *supervisor) Reconcile() {
 	s.reconcile()
 }
 
-// reconcile stops and starts loops to match the targets. It needs changing.
+// reconcile stops and starts loops to match the subscriptions. It needs changing.
 func (s *supervisor) reconcile() {
-	targets := s.targets()
+	subs := s.backend.Subscriptions()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.draining.Err() != nil {
 		return
 	}
+	s.startSettling(subs)
 	old := s.loops
 	s.loops = map[string]*loop{}
-	for _, t := range targets {
+	for _, t := range subs {
+		if !t.Delivers() {
+			continue
+		}
 		l := old[t.GetName()]
 		delete(old, t.GetName())
 		if l == nil || !sameDelivery(l.target, t) {

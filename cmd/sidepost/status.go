@@ -74,7 +74,7 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 
 	name := shortNames(p.Subscriptions)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "SUBSCRIPTION\tKIND\tSTATE\tBACKLOG\tOLDEST\tOUTSTANDING\tRATE\tDEAD-LETTERS")
+	fmt.Fprintln(table, "SUBSCRIPTION\tKIND\tSTATE\tBACKLOG\tOLDEST\tOUTSTANDING\tRATE\tDEAD-LETTERS\tGUARANTEE")
 	for _, s := range p.Subscriptions {
 		backlog, oldest, letters := figure(s.Backlog), "-", figure(s.DeadLetters)
 		if s.SharesDeadLetters && letters != "0" && letters != "-" {
@@ -83,7 +83,7 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 		if s.OldestAge != nil {
 			oldest = (time.Duration(*s.OldestAge) * time.Second).String()
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%.1f/s\t%s\n", name(s.Name), s.Kind, s.State, backlog, oldest, s.Outstanding, s.Rate, letters)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%.1f/s\t%s\t%s\n", name(s.Name), s.Kind, s.State, backlog, oldest, s.Outstanding, s.Rate, letters, s.Guarantee)
 	}
 	_ = table.Flush() // into memory
 	for _, s := range p.Subscriptions {
@@ -121,6 +121,9 @@ func troubles(s report.Subscription, now time.Time) (notes []string) {
 	}
 	if s.Redrive != nil && !s.Redrive.Done {
 		notes = append(notes, "Redriving: "+redriveCounts(*s.Redrive))
+	}
+	if s.PossibleRepeats > 0 {
+		notes = append(notes, counted(s.PossibleRepeats, "message")+" may have been exported twice; the log says why.")
 	}
 	if s.DeadLetterProblem != "" {
 		notes = append(notes, "Cannot forward dead letters: "+terminal.Line(s.DeadLetterProblem))

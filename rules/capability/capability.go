@@ -76,6 +76,10 @@ var (
 		JetStream: "on NATS a replica that takes over may repeat messages",
 		PubSub:    upstreamOwns,
 	}}
+	ExactlyOnceExport = Feature{"Exactly-once export", reasons{
+		JetStream: "only the embedded broker can store a batch's identity in one write with its acks",
+		PubSub:    "only the embedded broker can store a batch's identity in one write with its acks",
+	}}
 	RetainAcked    = Feature{"Retaining acked messages", reasons{JetStream: freesAcked, PubSub: upstreamOwns}}
 	TopicRetention = Feature{"Topic retention", reasons{JetStream: freesAcked, PubSub: upstreamOwns}}
 	Expiration     = Feature{"Subscription expiration", reasons{JetStream: "on NATS subscriptions never expire", PubSub: upstreamOwns}}
@@ -94,5 +98,5 @@ var (
 // All lists the features in the manual's order.
 var All = []Feature{
 	Replicas, Managed, Publish, Admin, Pull, Seek, Snapshots, Policies, Peek, Pause, Reload, Backup,
-	Filtering, ExactlyOnceDelivery, RetainAcked, TopicRetention, Expiration, RevisionRange, DiskLimit, LeaseLength, NATS, Google,
+	Filtering, ExactlyOnceDelivery, ExactlyOnceExport, RetainAcked, TopicRetention, Expiration, RevisionRange, DiskLimit, LeaseLength, NATS, Google,
 }

@@ -42,9 +42,9 @@ type Deliveries interface {
 	Reconcile()
 	// Running is how many messages of a subscription are being delivered.
 	Running(subscription string) int
-	// PrepareRedrive returns a job that lacks only its letters, and the context to
+	// PrepareRedrive returns a job that lacks only its selector, and the context to
 	// run it in. The caller calls done once the job has ended, or if it never starts.
-	PrepareRedrive(subscription string) (ctx context.Context, job redrive.Job, done func(), err error)
+	PrepareRedrive(subscription string, holder backend.Subscription) (ctx context.Context, job redrive.Job, done func(), err error)
 	// Drain stops every delivery for good. The channel closes when all have finished.
 	Drain() <-chan struct{}
 }

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
@@ -9,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/auth"
-	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
@@ -23,11 +21,11 @@ func (s *server) redrive(c *call) (report.Redrive, error) {
 	if err != nil {
 		return report.Redrive{}, err
 	}
-	ctx, job, done, err := s.Deliveries.PrepareRedrive(name)
+	ctx, job, done, err := s.Deliveries.PrepareRedrive(name, holder)
 	if err != nil {
 		return report.Redrive{}, err
 	}
-	job.Select, job.Open = selector, func(ctx context.Context) browse.Reader { return holder.Read(ctx, 0) }
+	job.Select = selector
 	started, err := s.jobs.Start(ctx, job, holder.GetName(), func(end report.Redrive) {
 		defer done()
 		s.Log.Info("redrive ended", "subscription", name, "from", end.From, "delivered", end.Delivered, "failed", end.Failed, "error", end.Error)

@@ -91,6 +91,15 @@ type Subscription struct {
 	SchemasVersion string
 	// Controls is nil on a source that has none of them.
 	Controls Controls
+	// Intents is nil on a source that lacks [capability.ExactlyOnceExport].
+	Intents Intents
+}
+
+// Intents are those of a subscription's messages.
+type Intents interface {
+	// Keeper stores them for a destination. With redrive, it takes the leases of [Queue.Read].
+	Keeper(destination []byte, redrive bool) proxy.IntentKeeper
+	Doubts() []*broker.Intent
 }
 
 // Delivers reports whether a delivery loop should be running for s.

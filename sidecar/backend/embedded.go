@@ -89,6 +89,7 @@ func (e *embeddedBackend) describe(s *broker.Subscription) Subscription {
 		Paused:       s.Paused(),
 		TopicRetains: s.Topic().GetMessageRetentionDuration() != nil,
 		Controls:     s,
+		Intents:      embeddedQueue{s, e.broker},
 		Withdrawn:    s.Origin() == broker.Declared && !declared,
 		Schemas:      e.schemasOf(func() *pubsubpb.SchemaSettings { return s.Topic().GetSchemaSettings() }),
 	}
@@ -121,4 +122,8 @@ func (q embeddedQueue) Stats(context.Context) *broker.Stats { return new(q.Subsc
 
 func (q embeddedQueue) Read(_ context.Context, after uint64) browse.Reader {
 	return browse.Browsing(q.Browse(after + 1))
+}
+
+func (q embeddedQueue) Keeper(destination []byte, redrive bool) proxy.IntentKeeper {
+	return embedded.Intents{Subscription: q.Subscription, Destination: destination, Redrive: redrive}
 }

@@ -38,7 +38,7 @@ type browsing struct{ Browser }
 
 func (b browsing) Read(context.Context) (messages []proxy.Delivery, err error) {
 	more, err := b.Next(func(m *message.Message, position uint64) bool {
-		messages = append(messages, proxy.Delivery{Message: m.Clone(), Lease: proxy.Lease{Index: position}})
+		messages = append(messages, proxy.Delivery{Message: m.Clone(), Lease: proxy.Lease{Index: position, Messages: 1}})
 		return len(messages) < readChunk.Messages
 	})
 	if err == nil && !more && len(messages) == 0 {

@@ -24,7 +24,9 @@ import (
 // A Destination is a sink, with what the sidecar needs of it beside delivering.
 type Destination struct {
 	proxy.Sink
-	Close func() error
+	// Settler is nil for push.
+	Settler proxy.Settler
+	Close   func() error
 	// Check looks at the destination without delivering. It is nil for push.
 	Check func(context.Context) error
 	// Reach finds out without a message whether an outage may be over.
@@ -82,6 +84,11 @@ func (o *Opener) Open(sub config.Subscription, schemas topicschema.Topic) (*Dest
 	if o.needsCredentials(sub.Subscription) && !o.mayUseCredentials(sub.Subscription) {
 		return nil, ErrBorrowedCredentials
 	}
+	return o.Reopen(sub, schemas)
+}
+
+// Reopen is Open for a destination that was allowed when a batch was sent to it.
+func (o *Opener) Reopen(sub config.Subscription, schemas topicschema.Topic) (*Destination, error) {
 	switch {
 	case sub.GetBigqueryConfig() != nil:
 		return o.openBigQuery(sub, schemas)
@@ -155,7 +162,7 @@ func (o *Opener) openBigQuery(sub config.Subscription, schemas topicschema.Topic
 	if err != nil {
 		return nil, err
 	}
-	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check, fits: sink.Check, Dropped: sink.DroppedFields}, nil
+	return &Destination{Sink: sink, Settler: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check, fits: sink.Check, Dropped: sink.DroppedFields}, nil
 }
 
 func (o *Opener) openStorage(sub config.Subscription, schemas topicschema.Topic) (*Destination, error) {
@@ -170,5 +177,5 @@ func (o *Opener) openStorage(sub config.Subscription, schemas topicschema.Topic)
 	if err != nil {
 		return nil, err
 	}
-	return &Destination{Sink: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check, fits: sink.CheckFormat}, nil
+	return &Destination{Sink: sink, Settler: sink, Close: sink.Close, preview: sink.Preview, Check: sink.Check, Reach: sink.Check, fits: sink.CheckFormat}, nil
 }

@@ -32,6 +32,9 @@ type Job struct {
 	Sink   proxy.Sink
 	// Options are those of the subscription whose letters are wanted.
 	Options proxy.Options
+	// Settle waits until no batch of the letters is in doubt. It returns how many have
+	// been found written since it was last called.
+	Settle func(context.Context) (written uint64, err error)
 	// Ordered says that it keeps each ordering key in order.
 	Ordered bool
 	// DrainTimeout is how long the deliveries under way get if the run is interrupted.
@@ -45,11 +48,17 @@ func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Red
 	if j.Sink.Shape().Streams {
 		j.Options.Outstanding.Messages = cmp.Or(j.Options.Outstanding.Messages, maxFileLetters)
 	}
-	for delivered := uint64(0); ; {
+	delivered, err := j.Settle(ctx)
+	if err != nil {
+		return report.Redrive{}, err
+	}
+	for {
 		end := j.pass(ctx, func(counts report.Redrive) {
 			counts.Delivered += delivered
 			progress(counts)
 		})
+		written, err := j.Settle(ctx)
+		end.Delivered, end.postponed, end.err = end.Delivered+written, end.postponed-min(written, end.postponed), cmp.Or(end.err, err)
 		stuck := end.Delivered == 0
 		if j.Select.Limit > 0 { // what is postponed keeps it above zero
 			j.Select.Limit -= end.Delivered
@@ -69,7 +78,11 @@ func (j Job) Run(ctx context.Context, progress func(report.Redrive)) (report.Red
 func (j *Job) pass(ctx context.Context, progress func(report.Redrive)) state {
 	reader := j.Open(ctx)
 	source := newSource(j, reader)
-	p := proxy.Start(source, j.Sink, j.Options)
+	opts := j.Options
+	if opts.Intents != nil {
+		opts.Intents = letterIntents{opts.Intents, source}
+	}
+	p := proxy.Start(source, j.Sink, opts)
 	var lastFailure string
 	look := func() (state, proxy.Status) {
 		now, status := source.state(), p.Status()

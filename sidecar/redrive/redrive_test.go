@@ -57,6 +57,7 @@ func scenario(t *testing.T, run func(*rig)) {
 		}, broker.FromAPI)
 		r.must(err)
 		r.job = Job{Sink: r, Options: proxy.Options{Subscription: own}, Select: browse.Selector{Owner: own}, Open: func(context.Context) browse.Reader { return browse.Browsing(r.holder.Browse(0)) }}
+		r.job.Settle = func(context.Context) (uint64, error) { return 0, nil }
 		run(r)
 	})
 }

@@ -163,6 +163,16 @@ func (s *source) lettersOf(leases []proxy.Lease) []proxy.Lease {
 	return letters
 }
 
+// letterIntents stores each intent for the letters that the leases stand for.
+type letterIntents struct {
+	proxy.IntentKeeper
+	source *source
+}
+
+func (k letterIntents) Intend(name []byte, leases []proxy.Lease, divisible bool) (proxy.Intent, error) {
+	return k.IntentKeeper.Intend(name, k.source.lettersOf(leases), divisible)
+}
+
 // Forward is never called, since a redrive has no dead-letter topic.
 func (s *source) Forward(context.Context, string, []message.Message) error {
 	return errors.ErrUnsupported

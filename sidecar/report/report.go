@@ -58,6 +58,8 @@ type Subscription struct {
 	Kind            string `json:"kind"`
 	Destination     string `json:"destination,omitempty"`
 	DeadLetterTopic string `json:"deadLetterTopic,omitempty"`
+	// Guarantee is "exactly-once" or "at-least-once".
+	Guarantee string `json:"guarantee"`
 	// Settings is the subscription as the Pub/Sub API writes it.
 	Settings json.RawMessage `json:"settings"`
 
@@ -100,6 +102,8 @@ type Subscription struct {
 	Expired      uint64                 `json:"expired"`       // dropped by retention
 	Dropped      uint64                 `json:"droppedFields"` // unknown fields, or attributes that are no legal header
 	Extensions   uint64                 `json:"leaseExtensions"`
+	// PossibleRepeats were exported again because it could not be learned whether they had been.
+	PossibleRepeats uint64 `json:"possibleRepeats"`
 	// Latency counts batches by proxy.LatencyBounds, not cumulatively; the last bucket has no bound.
 	Latency    []uint64      `json:"-"`
 	LatencySum time.Duration `json:"-"`

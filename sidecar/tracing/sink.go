@@ -108,6 +108,18 @@ func (b *batch) Full() bool {
 	return ok && sized.Full()
 }
 
+// Name implements proxy.NamedBatch.
+func (b *batch) Name() (name []byte, release func(), err error) {
+	named, ok := b.Batch.(proxy.NamedBatch)
+	if !ok {
+		return nil, func() {}, nil
+	}
+	if name, release, err = named.Name(); err != nil {
+		b.end(err)
+	}
+	return name, release, err
+}
+
 func (b *batch) Commit() error {
 	err := b.Batch.Commit()
 	b.end(err)

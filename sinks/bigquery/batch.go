@@ -30,6 +30,7 @@ type batch struct {
 	ends    []int  // of each row in buffer
 	size    int    // of the rows in a request
 	dropped int
+	write   write               // set by Name
 	changed map[string]struct{} // the ordering keys that have a change here
 }
 
@@ -41,7 +42,7 @@ func (b *batch) use(t *table) {
 
 func (b *batch) release() {
 	if cap(b.buffer)-len(b.buffer) <= maxSpareBytes {
-		b.ctx, b.buffer, b.ends, b.size, b.dropped = nil, b.buffer[:0], b.ends[:0], 0, 0
+		b.ctx, b.write, b.buffer, b.ends, b.size, b.dropped = nil, nil, b.buffer[:0], b.ends[:0], 0, 0
 		clear(b.changed)
 		b.sink.batches.Put(b)
 	}
@@ -113,17 +114,39 @@ func (b *batch) misfit(revision *schema.Revision, encoding pubsubpb.Encoding, ca
 	return &proxy.Refused{Reason: cause.Error(), State: proxy.StateSchemaMismatch}
 }
 
-// Commit implements [proxy.Batch].
-func (b *batch) Commit() error {
-	defer b.release()
-	if err := errors.Join(b.ctx.Err(), b.sink.ctx.Err()); err != nil {
-		return err
-	}
+func (b *batch) prepare(named bool) (err error) {
 	rows, start := make([][]byte, len(b.ends)), 0
 	for i, end := range b.ends {
 		rows[i], start = b.buffer[start:end], end
 	}
-	changed, err := b.sink.destination.write(b.ctx, b.format, rows)
+	b.write, err = b.sink.destination.prepare(b.ctx, b.format, rows, named)
+	if _, isRefusal := errors.AsType[*proxy.Refused](err); err != nil && !isRefusal {
+		b.sink.expire()
+	}
+	return err
+}
+
+// Name implements [proxy.NamedBatch].
+func (b *batch) Name() (name []byte, release func(), err error) {
+	if err := b.prepare(true); err != nil {
+		return nil, nil, err
+	}
+	return b.write.name(), b.write.release, nil
+}
+
+// Commit implements [proxy.Batch].
+func (b *batch) Commit() error {
+	defer b.release()
+	if err := errors.Join(b.ctx.Err(), b.sink.ctx.Err()); err != nil {
+		return fmt.Errorf("%w: %w", err, proxy.ErrNoEffect)
+	}
+	if b.write == nil {
+		if err := b.prepare(false); err != nil {
+			return err
+		}
+		defer b.write.release()
+	}
+	changed, err := b.write.commit()
 	refused, isRefusal := errors.AsType[*proxy.Refused](err)
 	if changed || err != nil && !isRefusal {
 		b.sink.expire()
@@ -134,9 +157,9 @@ func (b *batch) Commit() error {
 	if isRefusal && len(refused.Guilty) == 0 {
 		// BigQuery refuses an outdated descriptor with the same code as bad content.
 		if t, err := b.sink.table(b.ctx, b.opened); err != nil {
-			return err
+			return fmt.Errorf("%w; %w", err, proxy.ErrNoEffect)
 		} else if t != b.table {
-			return outage(proxy.StateSchemaMismatch, "table %s changed during an append, which will be sent again: %s", b.sink.opts.Config.Table, refused.Reason)
+			return outage(proxy.StateSchemaMismatch, "table %s changed during an append, and %w: %s", b.sink.opts.Config.Table, proxy.ErrNoEffect, refused.Reason)
 		}
 	}
 	return err

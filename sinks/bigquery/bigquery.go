@@ -1,5 +1,5 @@
-// Package bigquery writes messages as rows, to a BigQuery table's default
-// stream or to a local file that stands for the table.
+// Package bigquery writes messages as rows, to a BigQuery table or to a
+// local file that stands for the table.
 package bigquery
 
 import (
@@ -42,11 +42,21 @@ type Options struct {
 type destination interface {
 	// schema fetches the table's columns. Calls to it do not overlap.
 	schema(ctx context.Context) (row.Schema, error)
-	// write stores all of a batch's rows or, if it returns *proxy.Refused, none.
-	// It is done with them when it returns, and reports whether it was told
-	// that the table has changed.
-	write(ctx context.Context, f format, rows [][]byte) (changed bool, err error)
+	// prepare readies the write of a batch's rows. With named, it reserves them a place.
+	prepare(ctx context.Context, f format, rows [][]byte, named bool) (write, error)
+	// settle is [proxy.Settler.Settle].
+	settle(ctx context.Context, name []byte) (landed int, err error)
 	close()
+}
+
+// A write is one batch's rows on their way to a destination.
+type write interface {
+	// name returns the place that is reserved, or nil.
+	name() []byte
+	// commit stores all of the rows or, if it returns *proxy.Refused, none. It is done with
+	// them when it returns, and reports whether it was told that the table has changed.
+	commit() (changed bool, err error)
+	release()
 }
 
 // A Sink is a [proxy.Sink] for one table.
@@ -108,6 +118,11 @@ func (s *Sink) open(ctx context.Context) (*batch, error) {
 	b.ctx, b.opened = ctx, opened
 	b.use(t)
 	return b, nil
+}
+
+// Settle implements [proxy.Settler].
+func (s *Sink) Settle(ctx context.Context, name []byte, _ func(proxy.Batch) error) (landed int, err error) {
+	return s.destination.settle(ctx, name)
 }
 
 // Check fetches the table and compares it with the mode and the topic's newest

@@ -10,6 +10,9 @@ import (
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/sidepost/sidepost/auth"
+	"github.com/sidepost/sidepost/proxy"
 )
 
 // writeBufferBytes lets a full batch leave in a few system calls.
@@ -26,12 +29,21 @@ type connection struct {
 	cancel context.CancelFunc
 	client *managedwriter.Client
 	stream *managedwriter.ManagedStream
-	format format
-	used   time.Time
+	// committed is where the rows go, or nil for the table's default stream.
+	committed *committedStream
+	format    format
+	used      time.Time
 }
 
 // dial returns a connection that has no stream yet, without waiting for the network.
 func (s *service) dial() (*connection, error) {
+	if s.opts.EmulatorHost == "" && s.credentials.Load() == nil {
+		credentials, err := auth.GoogleCredentials(s.opts.Config.ServiceAccountEmail)
+		if err != nil {
+			return nil, outage(proxy.StatePermissionDenied, "find credentials for table %s: %w", s.opts.Config.Table, err)
+		}
+		s.credentials.Store(credentials)
+	}
 	options := []option.ClientOption{
 		option.WithAuthCredentials(s.credentials.Load()),
 		option.WithGRPCConnectionPool(1),
@@ -59,42 +71,49 @@ func (s *service) dial() (*connection, error) {
 	return &connection{ctx: ctx, cancel: cancel, client: client}, nil
 }
 
-// connect returns a connection for rows of format f. It outlives ctx.
-func (s *service) connect(ctx context.Context, f format) (*connection, error) {
+// connect returns a connection for rows of format f, to a stream that may be nil. It outlives ctx.
+func (s *service) connect(ctx context.Context, f format, to *committedStream) (*connection, error) {
 	c, err := s.dial()
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, c.cancel)()
+	options := []managedwriter.WriterOption{managedwriter.WithDestinationTable(s.path), managedwriter.WithType(managedwriter.DefaultStream)}
+	if to != nil {
+		options = []managedwriter.WriterOption{managedwriter.WithStreamName(to.Stream)}
+	}
 	// NewManagedStream would wait out an unreachable endpoint and not say why.
 	if _, err = c.describe(c.ctx, s.path, storagepb.WriteStreamView_BASIC); err == nil {
 		c.stream, err = c.client.NewManagedStream(c.ctx,
-			managedwriter.WithDestinationTable(s.path),
-			managedwriter.WithType(managedwriter.DefaultStream),
-			managedwriter.WithSchemaDescriptor(f.table.Descriptor(f.cdc)),
-			managedwriter.WithTraceID("sidepost"))
+			append(options, managedwriter.WithSchemaDescriptor(f.table.Descriptor(f.cdc)), managedwriter.WithTraceID("sidepost"))...)
 	}
 	if err != nil {
 		c.close()
 		return nil, err
 	}
-	c.format = f
+	c.format, c.committed = f, to
 	return c, nil
 }
+
+var noRetry = gax.WithRetry(func() gax.Retryer { return nil })
 
 // describe asks once about a table's default stream.
 func (c *connection) describe(ctx context.Context, table string, view storagepb.WriteStreamView) (*storagepb.WriteStream, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	request := &storagepb.GetWriteStreamRequest{Name: table + "/streams/_default", View: view}
-	return c.client.GetWriteStream(ctx, request, gax.WithRetry(func() gax.Retryer { return nil }))
+	return c.client.GetWriteStream(ctx, request, noRetry)
 }
 
 // append sends rows and waits for the answer, which may come with an error.
 // Without an answer, the library may read rows until the connection is closed.
 func (c *connection) append(ctx context.Context, rows [][]byte) (*storagepb.AppendRowsResponse, error) {
 	defer context.AfterFunc(ctx, c.cancel)()
-	result, err := c.stream.AppendRows(c.ctx, rows)
+	var options []managedwriter.AppendOption
+	if c.committed != nil {
+		options = append(options, managedwriter.WithOffset(c.committed.Offset))
+	}
+	result, err := c.stream.AppendRows(c.ctx, rows, options...)
 	if err != nil {
 		return nil, err
 	}

@@ -1,31 +1,31 @@
 package bigquery
 
 import (
+	"bufio"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"time"
+	"slices"
 
-	"github.com/gofrs/flock"
-
-	"github.com/sidepost/sidepost/internal/disk"
 	"github.com/sidepost/sidepost/internal/textfile"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/row"
 )
 
-// lockPoll is how often a writer asks for a table's lock while another has it.
-const lockPoll = 2 * time.Millisecond
-
-// A folder is a table kept as files. Its lock file lets any number of
-// subscriptions and processes take turns at the rows.
+// A folder is a table kept as files. Any number of subscriptions and
+// processes may share it; see [turn].
 type folder struct {
-	dir, schemaPath, rowsPath, lockPath string
+	dir, schemaPath, rowsPath, lockPath, claimsPath string
+
+	busy   chan struct{} // holds a token during a turn, so that this sink's batches need not poll
+	synced bool          // the files' names have been made durable
 }
 
 func newFolder(dir, table string) *folder {
@@ -34,6 +34,8 @@ func newFolder(dir, table string) *folder {
 		schemaPath: filepath.Join(dir, table+".schema.json"),
 		rowsPath:   filepath.Join(dir, table+".jsonl"),
 		lockPath:   filepath.Join(dir, "."+table+".lock"),
+		claimsPath: filepath.Join(dir, "."+table+".claims"),
+		busy:       make(chan struct{}, 1),
 	}
 }
 
@@ -53,79 +55,94 @@ func (d *folder) schema(context.Context) (row.Schema, error) {
 	return columns, nil
 }
 
-func (d *folder) write(ctx context.Context, f format, rows [][]byte) (changed bool, err error) {
-	var lines []byte
+// An extent is the name of a batch in a local table.
+type extent struct {
+	Claim  string `json:"claim"`
+	Offset int64  `json:"offset"`
+	// Sums has the CRC-32C of each line, since a crash may leave only the first few.
+	Sums []byte `json:"sums"`
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func appendSum(sums, line []byte) []byte {
+	return binary.BigEndian.AppendUint32(sums, crc32.Checksum(line, castagnoli))
+}
+
+// A folderWrite has the turn until it is released.
+type folderWrite struct {
+	*turn
+	lines  []byte
+	extent extent
+}
+
+func (d *folder) prepare(ctx context.Context, f format, rows [][]byte, named bool) (_ write, err error) {
+	w := &folderWrite{}
 	for i, r := range rows {
-		if lines, err = f.table.AppendJSON(lines, r); err != nil {
-			return false, &proxy.Refused{Reason: err.Error(), Guilty: map[int]string{i: err.Error()}}
+		start := len(w.lines)
+		if w.lines, err = f.table.AppendJSON(w.lines, r); err != nil {
+			return nil, &proxy.Refused{Reason: err.Error(), Guilty: map[int]string{i: err.Error()}}
 		}
-		lines = append(lines, '\n')
+		w.lines = append(w.lines, '\n')
+		w.extent.Sums = appendSum(w.extent.Sums, w.lines[start:])
 	}
-	lock := flock.New(d.lockPath)
-	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil {
-		return false, fileOutage("lock the table", err)
+	if w.turn, err = d.takeTurn(ctx); err != nil {
+		return nil, err
 	}
-	defer lock.Close()
-	if err := d.appendLines(lines); err != nil {
-		return false, fileOutage("write rows", err)
+	w.extent.Offset = w.end
+	if named {
+		w.extent.Claim, err = w.claim()
 	}
+	if err != nil {
+		w.release()
+		return nil, fileOutage("lock the table", err)
+	}
+	return w, nil
+}
+
+func (w *folderWrite) name() []byte {
+	name, _ := json.Marshal(w.extent) // it holds only ASCII
+	return name
+}
+
+// commit adds all of the lines durably, or tries to leave none.
+func (w *folderWrite) commit() (changed bool, err error) {
+	if _, err = w.rows.WriteAt(w.lines, w.end); err == nil {
+		err = w.rows.Sync()
+	}
+	if err != nil {
+		return false, fileOutage("write rows", errors.Join(err, w.rows.Truncate(w.end)))
+	}
+	w.fulfil()
 	return false, nil
 }
 
-// appendLines adds all of lines durably, or none. It opens the file each time,
-// so that a user may move or delete it.
-func (d *folder) appendLines(lines []byte) error {
-	file, err := os.OpenFile(d.rowsPath, os.O_RDWR|os.O_CREATE, 0o666)
-	if err != nil {
-		return err
+// settle counts the batch's lines that are where it was to put them.
+func (d *folder) settle(ctx context.Context, name []byte) (landed int, err error) {
+	var e extent
+	if err := json.Unmarshal(name, &e); err != nil || e.Claim == "" {
+		return 0, fmt.Errorf("%w: it was not written to a local table", proxy.ErrUnsettled)
 	}
-	defer file.Close()
-	end, err := mend(file)
-	if err != nil {
-		return err
-	}
-	if end == 0 {
-		if err := disk.OS.SyncDir(d.dir); err != nil {
-			return err
-		}
-	}
-	if _, err = file.WriteAt(lines, end); err == nil {
-		err = file.Sync()
-	}
-	if err != nil {
-		return errors.Join(err, file.Truncate(end))
-	}
-	return nil
-}
-
-// mend makes the file end with a whole line, and returns its size. A line that
-// a crash cut short was never acked, and goes. One that lacks only its newline,
-// as an editor may leave it, stays.
-func mend(file *os.File) (int64, error) {
-	info, err := file.Stat()
+	t, err := d.takeTurn(ctx)
 	if err != nil {
 		return 0, err
 	}
-	size := info.Size()
-	var last []byte
-	for span, found := int64(1), false; !found && int64(len(last)) < size; span *= 16 {
-		last = make([]byte, min(span, size))
-		if _, err := file.ReadAt(last, size-int64(len(last))); err != nil {
-			return 0, err
+	defer t.release()
+	lines := bufio.NewReader(io.NewSectionReader(t.rows, e.Offset, max(t.endOf(e.Claim)-e.Offset, 0)))
+	for sum := range slices.Chunk(e.Sums, crc32.Size) {
+		line, err := lines.ReadBytes('\n')
+		if err != nil && !errors.Is(err, io.EOF) {
+			return 0, fileOutage("read rows", err)
 		}
-		newline := bytes.LastIndexByte(last, '\n')
-		last, found = last[newline+1:], newline >= 0
+		if err != nil || !bytes.Equal(appendSum(nil, line), sum) {
+			break
+		}
+		landed++
 	}
-	switch {
-	case len(last) == 0:
-		return size, nil
-	case json.Valid(bytes.TrimPrefix(last, []byte("\ufeff"))):
-		_, err := file.WriteAt([]byte("\n"), size)
-		return size + 1, err
-	default:
-		size -= int64(len(last))
-		return size, file.Truncate(size)
+	if err := t.rows.Sync(); err != nil {
+		return 0, fileOutage("write rows", err)
 	}
+	return landed, nil
 }
 
 func fileOutage(action string, err error) error {

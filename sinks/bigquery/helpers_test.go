@@ -101,3 +101,29 @@ func wantMentions(t *testing.T, err error, mentions []string) {
 		}
 	}
 }
+
+// sendNamed returns the batch's name, and the result of Commit if it is to be called.
+func sendNamed(t *testing.T, sink *Sink, commit bool, payloads ...string) ([]byte, error) {
+	t.Helper()
+	b, err := sink.open(t.Context())
+	must(t, err)
+	for _, data := range payloads {
+		must(t, b.Add(&message.Message{Data: []byte(data)}))
+	}
+	name, release, err := b.Name()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if commit {
+		err = b.Commit()
+	}
+	return name, err
+}
+
+func wantLanded(t *testing.T, sink *Sink, name []byte, want int) {
+	t.Helper()
+	if got, err := sink.Settle(t.Context(), name, nil); got != want || err != nil {
+		t.Errorf("settled as %d, %v; want %d", got, err, want)
+	}
+}

@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/auth"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/sinks/row"
 )
@@ -47,8 +46,9 @@ type service struct {
 	credentials   atomic.Pointer[gauth.Credentials]
 
 	mu     sync.Mutex
-	idle   []*connection // the most recently used is last
-	reader *connection   // for lookups, while none is running
+	idle   []*connection      // the most recently used is last
+	spare  []*committedStream // those without a connection
+	reader *connection        // for lookups, while none is running
 }
 
 func newService(ctx context.Context, opts Options, project, dataset, table string) *service {
@@ -58,17 +58,10 @@ func newService(ctx context.Context, opts Options, project, dataset, table strin
 	}
 }
 
-// schema also finds the credentials, since it precedes every write.
-func (s *service) schema(ctx context.Context) (_ row.Schema, err error) {
-	if s.opts.EmulatorHost == "" && s.credentials.Load() == nil {
-		credentials, err := auth.GoogleCredentials(s.opts.Config.ServiceAccountEmail)
-		if err != nil {
-			return row.Schema{}, outage(proxy.StatePermissionDenied, "find credentials for table %s: %w", s.opts.Config.Table, err)
-		}
-		s.credentials.Store(credentials)
-	}
+func (s *service) schema(ctx context.Context) (row.Schema, error) {
 	c := s.swapReader(nil)
 	if c == nil {
+		var err error
 		if c, err = s.dial(); err != nil {
 			return row.Schema{}, s.outage(err)
 		}
@@ -99,54 +92,13 @@ func (s *service) swapReader(next *connection) *connection {
 	return c
 }
 
-// write tries twice, because BigQuery closes idle connections and now and then
-// busy ones. The second try has a new connection.
-func (s *service) write(ctx context.Context, f format, rows [][]byte) (changed bool, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, s.appendTimeout, errors.New("no answer to an append within "+s.appendTimeout.String()))
-	defer cancel()
-	c := s.take(f)
-	for retried := false; ; retried, c = true, nil {
-		if c == nil {
-			if c, err = s.connect(ctx, f); err != nil {
-				return false, s.outage(cmp.Or(context.Cause(ctx), err))
-			}
-		}
-		response, err := c.append(ctx, rows)
-		changed = response.GetUpdatedSchema() != nil
-		if refused := rowErrors(response); refused != nil {
-			s.put(c)
-			return changed, refused
-		}
-		if err == nil {
-			s.put(c)
-			return changed, nil
-		}
-		code := status.Code(err)
-		// This is how BigQuery reports a fault of the table, but also some of a row.
-		unexplained := code == codes.InvalidArgument && storageCode(err) == storagepb.StorageError_STORAGE_ERROR_CODE_UNSPECIFIED && !lacksColumn(err)
-		if unexplained && response != nil { // an error inside a response leaves the connection usable
-			s.put(c)
-		} else {
-			c.close()
-		}
-		switch {
-		case ctx.Err() != nil:
-			return changed, s.outage(context.Cause(ctx))
-		case unexplained:
-			return changed, &proxy.Refused{Reason: "BigQuery refused the append: " + detail(status.Convert(err).Message()), Sign: proxy.Down}
-		case retried || code == codes.InvalidArgument || code == codes.ResourceExhausted:
-			return changed, s.outage(err)
-		}
-	}
-}
-
 // take returns an idle connection for f, or nil, and closes those of no more use.
-func (s *service) take(f format) *connection {
+func (s *service) take(f format, committed bool) *connection {
 	s.closeIdle(func(c *connection) bool { return c.format.table != f.table || time.Since(c.used) > maxIdle })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, c := range slices.Backward(s.idle) {
-		if c.format == f {
+		if c.format == f && (c.committed != nil) == committed {
 			s.idle = slices.Delete(s.idle, i, i+1)
 			return c
 		}
@@ -178,6 +130,9 @@ func (s *service) closeIdle(chosen func(*connection) bool) {
 		if !chosen(c) {
 			return false
 		}
+		if c.committed != nil {
+			s.spare = append(s.spare, c.committed)
+		}
 		c.close()
 		return true
 	})
@@ -199,7 +154,9 @@ func rowErrors(response *storagepb.AppendRowsResponse) *proxy.Refused {
 // outage gives a failure that is no row's fault its state and remedy.
 func (s *service) outage(err error) error {
 	name, code, said := s.opts.Config.Table, status.Code(err), detail(status.Convert(err).Message())
-	switch {
+	switch _, named := errors.AsType[*proxy.Outage](err); {
+	case named:
+		return err
 	case code == codes.NotFound || storageCode(err) == storagepb.StorageError_TABLE_NOT_FOUND:
 		return outage(proxy.StateNotFound, "table %s does not exist; create it, or correct its name: %s", name, said)
 	case code == codes.PermissionDenied || code == codes.Unauthenticated:

@@ -78,6 +78,7 @@ func (s Suite) Run(t *testing.T) {
 	if s.Stalled != nil {
 		t.Run("cancelling ends a stalled batch", s.cancelStalled)
 	}
+	t.Run("a named batch is settled", s.settle)
 	t.Run("a dead destination is an outage", func(t *testing.T) {
 		WantOutage(t, Send(t.Context(), s.Dead(t), Message(1)))
 	})

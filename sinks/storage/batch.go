@@ -2,7 +2,6 @@ package storage
 
 import (
 	"context"
-	"time"
 
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
@@ -17,9 +16,9 @@ type batch struct {
 	empty    bool
 }
 
-func newBatch(ctx context.Context, s *Sink) *batch {
+func newBatch(ctx context.Context, s *Sink, name string) *batch {
 	ctx, cancel := s.untilClosed(ctx)
-	o := object{name: s.names.Name(time.Now()), contentType: s.format.ContentType()}
+	o := object{name: name, contentType: s.format.ContentType()}
 	stream := newStream(ctx, cancel, o, s.store)
 	return &batch{stream: stream, records: s.format.NewWriter(ctx, stream), maxBytes: s.config.GetMaxBytes(), empty: true}
 }
@@ -38,6 +37,11 @@ func (b *batch) Add(m *message.Message) error {
 // Full reports whether the file has reached its byte limit.
 func (b *batch) Full() bool {
 	return b.maxBytes > 0 && !b.empty && b.records.Size() >= b.maxBytes
+}
+
+// Name implements [proxy.NamedBatch]. No other file has had this one's.
+func (b *batch) Name() (name []byte, release func(), err error) {
+	return []byte(b.stream.object.name), func() {}, nil
 }
 
 // Commit implements [proxy.Batch].

@@ -44,12 +44,26 @@ func newFolder(dir, bucket, sampleName string) (*folder, error) {
 
 func (d *folder) close() {}
 
-func (d *folder) probe(context.Context, string) error {
+func (d *folder) probe(_ context.Context, name string) error {
 	root, err := d.open()
 	if err != nil {
 		return d.outage(err)
 	}
-	return root.Close()
+	defer root.Close()
+	if err := d.checkFree(root, filepath.Join(d.bucket, name)); err != nil {
+		return d.outage(err)
+	}
+	return nil
+}
+
+// checkFree returns errExists for a file that is there, once that is durable.
+func (d *folder) checkFree(root *os.Root, path string) error {
+	if _, err := root.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return cmp.Or(d.syncParents(path), errExists)
 }
 
 // open makes whatever folders are missing. It runs for each file, so that a
@@ -128,13 +142,17 @@ func (d *folder) publish(root *os.Root, unfinished, path string) error {
 	if err := root.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	if _, err := root.Lstat(path); err == nil {
-		return &fs.PathError{Op: "create", Path: path, Err: fs.ErrExist}
+	if err := d.checkFree(root, path); err != nil {
+		return err
 	}
 	if err := root.Rename(unfinished, path); err != nil {
 		return err
 	}
-	// Every folder on the way may be new, or not yet synced by whoever made it.
+	return d.syncParents(path)
+}
+
+// syncParents syncs every folder on the way, since any may be new, or not yet synced by whoever made it.
+func (d *folder) syncParents(path string) error {
 	for path != "." {
 		path = filepath.Dir(path)
 		if err := disk.OS.SyncDir(filepath.Join(d.dir, path)); err != nil {

@@ -61,7 +61,7 @@ func TestFileAppearsWholeOrNotAtAll(t *testing.T) {
 	sink := newSink(t, Options{Dir: dir, Config: &pubsubpb.CloudStorageConfig{FilenamePrefix: "a/b/"}})
 	messages, want := filler(3 * chunkSize)
 	ctx, cancel := context.WithCancel(t.Context())
-	kept, abandoned := newBatch(t.Context(), sink), newBatch(ctx, sink)
+	kept, abandoned := newBatch(t.Context(), sink, sink.names.Name(time.Now())), newBatch(ctx, sink, sink.names.Name(time.Now()))
 	for _, m := range messages {
 		must(t, errors.Join(kept.Add(m), abandoned.Add(m)))
 	}
@@ -106,7 +106,7 @@ func TestFolderNeverOverwrites(t *testing.T) {
 	d := &folder{dir: t.TempDir(), bucket: bucket}
 	must(t, d.store(t.Context(), object{name: "x", content: strings.NewReader("first")}))
 	err := d.store(t.Context(), object{name: "x", content: strings.NewReader("second")})
-	if got := files(t, d.dir); !errors.Is(err, fs.ErrExist) || len(got) != 1 || string(got["orders/x"]) != "first" {
+	if got := files(t, d.dir); !errors.Is(err, errExists) || len(got) != 1 || string(got["orders/x"]) != "first" {
 		t.Errorf("the second write gives %v and leaves %q", err, got)
 	}
 }

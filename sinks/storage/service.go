@@ -162,12 +162,14 @@ func (s *service) store(ctx context.Context, o object) error {
 	if _, err := o.content.WriteTo(w); err != nil {
 		return s.outage(err)
 	}
-	err = w.Close()
+	if err = w.Close(); err != nil {
+		err = s.outage(err)
+	}
 	// Names are unique, so an object in the way of a resent request is this one.
-	if refusal, ok := errors.AsType[*googleapi.Error](err); err == nil || ok && refusal.Code == http.StatusPreconditionFailed && resent.Load() {
+	if errors.Is(err, errExists) && resent.Load() {
 		return nil
 	}
-	return s.outage(err)
+	return err
 }
 
 // outage gives err its state and remedy.
@@ -187,6 +189,8 @@ func (s *service) outage(err error) error {
 	switch {
 	case strings.Contains(strings.ToLower(reason), "requester pays"):
 		return outage(proxy.StatePermissionDenied, "bucket %s has Requester Pays on; turn it off with `gcloud storage buckets update gs://%[1]s --no-requester-pays`", s.bucket)
+	case refusal.Code == http.StatusPreconditionFailed && !strings.Contains(strings.ToLower(reason), "constraint"): // else an organization policy
+		return fmt.Errorf("write to bucket %s: %w", s.bucket, errExists)
 	case refusal.Code == http.StatusNotFound:
 		return outage(proxy.StateNotFound, "bucket %s does not exist; create it with `gcloud storage buckets create gs://%[1]s`", s.bucket)
 	case refusal.Code == http.StatusUnauthorized || refusal.Code == http.StatusForbidden:

@@ -5,6 +5,7 @@ package storage
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync/atomic"
@@ -45,7 +46,10 @@ type object struct {
 	content io.WriterTo
 }
 
-// A destination is where a bucket lives. Its methods may run concurrently.
+var errExists = errors.New("a file of that name exists")
+
+// A destination is where a bucket lives. Its methods may run concurrently, and
+// return errExists if the object is durably there already.
 type destination interface {
 	// probe reports whether an object of this name could be stored, and stores none.
 	probe(ctx context.Context, name string) error
@@ -115,7 +119,24 @@ func (s *Sink) Open(ctx context.Context) (proxy.Batch, error) {
 			return nil, err
 		}
 	}
-	return newBatch(ctx, s), nil
+	return newBatch(ctx, s, s.names.Name(time.Now())), nil
+}
+
+// Settle implements [proxy.Settler]. It writes the file again, on condition that it does
+// not exist. Whichever attempt comes second is refused, and no right to read is needed.
+func (s *Sink) Settle(ctx context.Context, name []byte, refill func(proxy.Batch) error) (landed int, err error) {
+	if err = s.destination.probe(ctx, string(name)); err == nil {
+		b := newBatch(ctx, s, string(name))
+		defer b.stream.cancel()
+		b.maxBytes = 0
+		if err = refill(b); err == nil {
+			err = b.Commit()
+		}
+	}
+	if err != nil && !errors.Is(err, errExists) {
+		return 0, err
+	}
+	return proxy.AllLanded, nil
 }
 
 // Check compares the format with the topic's schema and asks whether a file

@@ -74,35 +74,41 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 
 // Settle implements [proxy.Source].
 func (s *Source) Settle(_ context.Context, op proxy.Op, d time.Duration, leases []proxy.Lease) (lost []proxy.Lease, err error) {
-	var tickets []broker.Ticket
 	bytes := 0
 	for _, l := range leases {
-		epoch, err := strconv.ParseUint(l.ID, 10, 64)
-		if err != nil {
-			return nil, err
-		}
-		t := broker.Ticket{Epoch: epoch, Key: l.Key, Index: l.Index, Count: l.Messages}
 		bytes += l.Bytes
-		if op == proxy.Extend {
-			if !s.consumer.Valid(t) {
-				lost = append(lost, l)
-			}
-		} else if n := len(tickets) - 1; n >= 0 && follows(t, tickets[n]) {
+		if op == proxy.Extend && !s.consumer.Valid(ticketOf(l)) {
+			lost = append(lost, l)
+		}
+	}
+	switch op {
+	case proxy.Ack:
+		s.consumer.Ack(ticketsOf(leases), bytes)
+	case proxy.Retry:
+		s.consumer.Retry(ticketsOf(leases), bytes, d)
+	case proxy.Release:
+		s.consumer.Release(ticketsOf(leases), bytes, d)
+	case proxy.Extend:
+	}
+	return lost, nil
+}
+
+func ticketOf(l proxy.Lease) broker.Ticket {
+	epoch, _ := strconv.ParseUint(l.ID, 10, 64) // zero is no epoch
+	return broker.Ticket{Epoch: epoch, Key: l.Key, Index: l.Index, Count: l.Messages}
+}
+
+// ticketsOf joins the leases that follow each other.
+func ticketsOf(leases []proxy.Lease) (tickets []broker.Ticket) {
+	for _, l := range leases {
+		t := ticketOf(l)
+		if n := len(tickets) - 1; n >= 0 && follows(t, tickets[n]) {
 			tickets[n].Count += t.Count
 		} else {
 			tickets = append(tickets, t)
 		}
 	}
-	switch op {
-	case proxy.Ack:
-		s.consumer.Ack(tickets, bytes)
-	case proxy.Retry:
-		s.consumer.Retry(tickets, bytes, d)
-	case proxy.Release:
-		s.consumer.Release(tickets, bytes, d)
-	case proxy.Extend:
-	}
-	return lost, nil
+	return tickets
 }
 
 func follows(t, previous broker.Ticket) bool {
@@ -111,7 +117,10 @@ func follows(t, previous broker.Ticket) bool {
 
 // Forward implements [proxy.Source].
 func (s *Source) Forward(_ context.Context, topic string, letters []message.Message) error {
-	err := s.broker.Forward(topic, letters)
+	return forwardError(s.broker.Forward(topic, letters))
+}
+
+func forwardError(err error) error {
 	if discarded, ok := errors.AsType[*broker.Discarded](err); ok {
 		refused := &proxy.Refused{Reason: err.Error(), Guilty: map[int]string{}}
 		for _, i := range discarded.Letters {

@@ -17,8 +17,16 @@ import (
 
 func TestContract(t *testing.T) {
 	for name, perKey := range map[string]int{"one of a key": 1, "batches of a key": 100} {
-		connect := func(b *broker.Broker, s *broker.Subscription) proxy.Source { return embedded.New(b, s, perKey) }
-		open := func(t *testing.T, ordered bool) sourcetest.Fixture { return sourcetest.OnBroker(t, ordered, connect) }
+		open := func(t *testing.T, ordered bool) sourcetest.Fixture {
+			intents := map[proxy.Source]proxy.IntentKeeper{}
+			f := sourcetest.OnBroker(t, ordered, func(b *broker.Broker, s *broker.Subscription) proxy.Source {
+				source := embedded.New(b, s, perKey)
+				intents[source] = embedded.Intents{Subscription: s}
+				return source
+			})
+			f.Intents = intents[f.Source]
+			return f
+		}
 		t.Run(name, sourcetest.Suite{Open: open, FakeTime: true}.Run)
 	}
 }

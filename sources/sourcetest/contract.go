@@ -26,6 +26,7 @@ var contract = []struct {
 	{"extend keeps the lease", false, extend},
 	{"key stays in order after a hand-back", true, keyOrder},
 	{"forward", false, forward},
+	{"an intent in doubt holds its messages back", true, intents},
 	{"receive returns when its context ends", false, receiveReturns},
 }
 
@@ -192,4 +193,21 @@ func receiveReturns(r rig) {
 	}
 	r.publish("one")
 	r.read(r.Source, messages(10)).expect("one")
+}
+
+func intents(r rig) {
+	if r.Intents == nil {
+		r.Skip("it keeps no intents")
+	}
+	r.publish("a:1 b:1 c:1")
+	in := r.read(r.Source, messages(10))
+	got := in.exactly(3)
+	intent, err := r.Intents.Intend([]byte("name"), []proxy.Lease{got[2].Lease, got[0].Lease, got[1].Lease}, true)
+	r.must(err)
+	intent.Doubt()
+	in.settle(proxy.Release, 0, got...)
+	in.silentFor(quiet)
+	intent.End(2)
+	in.expect("b:1")
+	in.silentFor(quiet)
 }

@@ -30,6 +30,8 @@ type Fixture struct {
 	DeadLetters     proxy.Source
 	// DiscardingTopic would keep nothing.
 	DiscardingTopic string
+	// Intents is nil unless the source keeps them.
+	Intents proxy.IntentKeeper
 }
 
 // A Suite tests one kind of source.

@@ -82,6 +82,8 @@ func (v service) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) error
 	}
 }
 
+var lostConnection = Fault{Err: status.Error(codes.Unavailable, "the connection was reset"), EndsStream: true}
+
 // answer takes the lock. It returns a response, or the fault that prevents one.
 func (s *Server) answer(st *stream, request *storagepb.AppendRowsRequest) (*storagepb.AppendRowsResponse, Fault) {
 	s.mu.Lock()
@@ -106,9 +108,24 @@ func (s *Server) answer(st *stream, request *storagepb.AppendRowsRequest) (*stor
 	response := &storagepb.AppendRowsResponse{WriteStream: st.name}
 	if len(s.faults) > 0 {
 		fault, s.faults = s.faults[0], s.faults[1:]
+	}
+	switch {
+	case fault == Fault{}:
+		response.RowErrors, err = s.write(st, t, request)
+	case fault.LosesReply:
+		_, _ = s.write(st, t, request)
+		return nil, lostConnection
+	case fault.Late != nil:
+		go func() {
+			<-fault.Late
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			_, _ = s.write(st, t, request)
+			s.stats.Late++
+		}()
+		return nil, lostConnection
+	default:
 		err = fault.Err
-	} else {
-		response.RowErrors, err = s.write(st, t, request.GetProtoRows().GetRows().GetSerializedRows())
 	}
 	if err != nil {
 		response.Response = &storagepb.AppendRowsResponse_Error{Error: status.Convert(err).Proto()}
@@ -141,8 +158,6 @@ func (st *stream) accept(request *storagepb.AppendRowsRequest) error {
 		return errors.New("the request is not under 20 MB")
 	case st.name == "" || st.descriptor == nil:
 		return errors.New("the first request must have a stream name and a descriptor")
-	case request.Offset != nil:
-		return errors.New("the default stream takes no offset")
 	case len(request.GetProtoRows().GetRows().GetSerializedRows()) == 0:
 		return errors.New("the request has no rows")
 	}
@@ -150,7 +165,10 @@ func (st *stream) accept(request *storagepb.AppendRowsRequest) error {
 }
 
 // write stores all of the rows or none. It needs the lock.
-func (s *Server) write(st *stream, t *table, serialized [][]byte) ([]*storagepb.RowError, error) {
+func (s *Server) write(st *stream, t *table, request *storagepb.AppendRowsRequest) ([]*storagepb.RowError, error) {
+	if err := s.admit(st, request); err != nil {
+		return nil, err
+	}
 	columns := append(pseudocolumns[:len(pseudocolumns):len(pseudocolumns)], t.columns...)
 	layout, err := t.bind(st.descriptor, columns)
 	if err != nil {
@@ -158,7 +176,7 @@ func (s *Server) write(st *stream, t *table, serialized [][]byte) ([]*storagepb.
 	}
 	var rows []Row
 	var refused []*storagepb.RowError
-	for i, b := range serialized {
+	for i, b := range request.GetProtoRows().GetRows().GetSerializedRows() {
 		row, err := s.read(st, layout, b)
 		if err != nil {
 			refused = append(refused, &storagepb.RowError{Index: int64(i), Code: storagepb.RowError_FIELDS_ERROR, Message: err.Error()})
@@ -173,6 +191,9 @@ func (s *Server) write(st *stream, t *table, serialized [][]byte) ([]*storagepb.
 	}
 	if len(refused) > 0 {
 		return refused, status.Error(codes.InvalidArgument, "Errors found while processing rows; see row_errors")
+	}
+	if c := s.committed[st.name]; c != nil {
+		c.rows += int64(len(rows))
 	}
 	t.rows = append(t.rows, rows...)
 	t.appends = append(t.appends, len(t.rows))

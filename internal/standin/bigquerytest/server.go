@@ -23,13 +23,14 @@ type Server struct {
 	address string
 	grpc    *grpc.Server
 
-	mu      sync.Mutex
-	tables  map[string]*table
-	streams map[*stream]struct{} // the open ones
-	stats   Stats
-	denied  bool
-	faults  []Fault
-	refuse  func(Row) string
+	mu        sync.Mutex
+	tables    map[string]*table
+	streams   map[*stream]struct{} // the open ones
+	committed map[string]*committedStream
+	stats     Stats
+	denied    bool
+	faults    []Fault
+	refuse    func(Row) string
 }
 
 type table struct {
@@ -45,6 +46,8 @@ type Stats struct {
 	Lookups int // GetWriteStream calls
 	Streams int // AppendRows calls
 	Appends int // requests on those
+	Late    int // late appends that have been tried
+	Created int // committed streams
 }
 
 // A Fault takes the place of one append's usual handling.
@@ -56,6 +59,10 @@ type Fault struct {
 	EndsStream bool
 	// Stall, if set, is closed when the append arrives, and no answer follows.
 	Stall chan<- struct{}
+	// Late, if set, ends the call at once, and carries the append out when it is closed.
+	Late <-chan struct{}
+	// LosesReply carries the append out, and then ends the call.
+	LosesReply bool
 }
 
 // Start starts a Server with no tables, until the test ends.
@@ -67,10 +74,11 @@ func Start(tb testing.TB) *Server {
 		tb.Fatal(err)
 	}
 	s := &Server{
-		address: listener.Addr().String(),
-		grpc:    grpc.NewServer(grpc.MaxRecvMsgSize(2*maxRequestBytes), grpc.WaitForHandlers(true)),
-		tables:  map[string]*table{},
-		streams: map[*stream]struct{}{},
+		address:   listener.Addr().String(),
+		grpc:      grpc.NewServer(grpc.MaxRecvMsgSize(2*maxRequestBytes), grpc.WaitForHandlers(true)),
+		tables:    map[string]*table{},
+		streams:   map[*stream]struct{}{},
+		committed: map[string]*committedStream{},
 	}
 	storagepb.RegisterBigQueryWriteServer(s.grpc, service{s: s})
 	var serving sync.WaitGroup
@@ -165,6 +173,16 @@ func (s *Server) Rows(name string) []Row {
 	return nil
 }
 
+// TakeRows is Rows, and empties the table.
+func (s *Server) TakeRows(name string) []Row {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.tables[name]
+	rows := t.rows
+	t.rows, t.appends = nil, nil
+	return rows
+}
+
 // Stats returns the counts so far.
 func (s *Server) Stats() Stats {
 	s.mu.Lock()
@@ -172,18 +190,21 @@ func (s *Server) Stats() Stats {
 	return s.stats
 }
 
-var defaultStream = regexp.MustCompile(`^projects/([^/]+)/datasets/([^/]+)/tables/([^/]+)/streams/_default$`)
+var streamName = regexp.MustCompile(`^projects/([^/]+)/datasets/([^/]+)/tables/([^/]+)/streams/([^/]+)$`)
 
 // find needs the lock.
 func (s *Server) find(stream string) (*table, error) {
-	parts := defaultStream.FindStringSubmatch(stream)
+	parts := streamName.FindStringSubmatch(stream)
 	if parts == nil {
-		return nil, status.Errorf(codes.InvalidArgument, "%q is not a default stream", stream)
+		return nil, status.Errorf(codes.InvalidArgument, "%q is not a stream", stream)
 	}
-	name := strings.Join(parts[1:], ".")
+	name := strings.Join(parts[1:4], ".")
 	t := s.tables[name]
 	if s.denied || t == nil {
 		return nil, status.Errorf(codes.PermissionDenied, "Permission 'TABLES_UPDATE_DATA' denied on resource '%s' (or it may not exist).", name)
+	}
+	if c := s.committed[stream]; parts[4] != "_default" && (c == nil || c.table != t) {
+		return nil, storageError(codes.NotFound, storagepb.StorageError_STREAM_NOT_FOUND, "Stream is not found: "+stream)
 	}
 	return t, nil
 }

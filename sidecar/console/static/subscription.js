@@ -28,7 +28,7 @@ function present(s) {
 }
 
 function counts(s) {
-  const ifAny = { "Dead-lettered": s.deadLettered, Excused: s.excused, Filtered: s.filtered, Expired: s.expired, "Dropped fields": s.droppedFields };
+  const ifAny = { "Dead-lettered": s.deadLettered, Excused: s.excused, Filtered: s.filtered, Expired: s.expired, "Dropped fields": s.droppedFields, "Possible repeats": s.possibleRepeats };
   return [["Acked", s.acked], ["Failed attempts", s.failed], ...Object.entries(ifAny).filter(([, n]) => n)].map(([label, n]) => [label, format.count(n)]);
 }
 
@@ -88,7 +88,7 @@ export function subscriptionPage(name) {
       body.hidden = state.hidden = !s;
       if (!s) return setText(problem, `This process has no subscription ${name}.`);
       setBadge(state, s.state, format.tone(s.state));
-      setText(route, [s.topic, format.kinds[s.kind], s.destination].filter(Boolean).join(" → "));
+      setText(route, [s.topic, format.kinds[s.kind], s.destination].filter(Boolean).join(" → ") + ` · ${s.guarantee}`);
       setText(problem, [s.problem, s.deadLetterProblem].filter(Boolean).join("\n"));
       setText(since, `since ${format.moment(s.countedSince)}`);
       now.update(present(s));
