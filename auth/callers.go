@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -49,8 +50,9 @@ func CheckToken(text string) error {
 }
 
 // ParseTokens reads a token file: one token a line, then optionally a role and a
-// name. Its errors quote nothing, since any word may be a misplaced token.
-func ParseTokens(text []byte) (callers []Caller, err error) {
+// name. Its errors quote nothing, since any word may be a misplaced token. Beside
+// the first, it returns the callers of the good lines.
+func ParseTokens(text []byte) (callers []Caller, fault error) {
 	lines := map[string]int{}
 	for i, line := range strings.Split(string(text), "\n") {
 		words := strings.Fields(line)
@@ -66,18 +68,19 @@ func ParseTokens(text []byte) (callers []Caller, err error) {
 		}
 		switch err := CheckToken(c.Token); {
 		case err != nil:
-			return nil, fmt.Errorf("line %d: the token %w", i+1, err)
+			fault = cmp.Or(fault, fmt.Errorf("line %d: the token %w", i+1, err))
 		case c.Role != Admin && methods[c.Role] == nil:
-			return nil, fmt.Errorf("line %d: the word after the token must be its role: admin, publish or subscribe", i+1)
+			fault = cmp.Or(fault, fmt.Errorf("line %d: the word after the token must be its role: admin, publish or subscribe", i+1))
 		case lines[c.Token] > 0:
-			return nil, fmt.Errorf("line %d repeats the token of line %d; a token has one role", i+1, lines[c.Token])
+			fault = cmp.Or(fault, fmt.Errorf("line %d repeats the token of line %d; a token has one role", i+1, lines[c.Token]))
+		default:
+			callers, lines[c.Token] = append(callers, c), i+1
 		}
-		callers, lines[c.Token] = append(callers, c), i+1
 	}
-	if len(callers) == 0 {
+	if len(callers) == 0 && fault == nil {
 		return nil, errors.New("it holds no token; give one a line, such as `openssl rand -hex 24` prints")
 	}
-	return callers, nil
+	return callers, fault
 }
 
 // Callers knows who holds which token. A nil one lets anyone in.

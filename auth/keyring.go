@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -58,4 +59,15 @@ func (r *keyring) follow(keys []*signingKey) {
 		knownAt[key.id] = at
 	}
 	r.keys, r.knownAt = keys, knownAt
+}
+
+// Problem says why the key file's present content is not in force. The Issuer may be nil.
+func (i *Issuer) Problem() error {
+	if i == nil || i.keyring.file == nil {
+		return nil
+	}
+	if _, err := i.keyring.file.Get(); err != nil {
+		return fmt.Errorf("the earlier keys of SIDEPOST_OIDC_KEY_FILE still stand: %w", err)
+	}
+	return nil
 }

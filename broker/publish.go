@@ -54,7 +54,7 @@ func (b *Broker) Publish(topic string, messages []message.Message) ([]uint64, er
 func (b *Broker) Refusing() error {
 	if b.atMaxBytes() {
 		return status.Errorf(codes.ResourceExhausted,
-			"the data folder has reached SIDEPOST_MAX_DISK_BYTES, which is %d; let subscriptions catch up, or raise it", b.opts.MaxBytes)
+			"the data folder has reached SIDEPOST_MAX_DISK_BYTES, which is %d; let subscriptions catch up, retain fewer acked messages, or raise it", b.opts.MaxBytes)
 	}
 	if b.diskFull.Load() {
 		return notStored(errDiskFull)

@@ -27,6 +27,17 @@ func (b *Broker) fittingSegmentBytes() int64 {
 // Bytes is the size of all logs.
 func (b *Broker) Bytes() int64 { return b.bytes.Load() }
 
+// TopicBytes returns the size of each topic's log.
+func (b *Broker) TopicBytes() map[string]int64 {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	sizes := map[string]int64{}
+	for name, t := range b.topics {
+		sizes[name] = t.log.Bytes()
+	}
+	return sizes
+}
+
 func (b *Broker) atMaxBytes() bool { return b.opts.MaxBytes > 0 && b.bytes.Load() >= b.opts.MaxBytes }
 
 // recount brings t's share of the broker's size up to date.

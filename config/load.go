@@ -18,7 +18,7 @@ const defaultProject = "local"
 // files it names. Bad settings give a [rules.Faults]. It calls credentialsProject, which
 // may be nil, only on source pubsub when a name needs a project and none is set.
 func Load(environ []string, credentialsProject func() (string, error)) (*Config, error) {
-	l, err := loadProcess(environ)
+	l, err := loadProcess(environ, false)
 	if err != nil {
 		return nil, err
 	}
@@ -48,15 +48,15 @@ func Load(environ []string, credentialsProject func() (string, error)) (*Config,
 // file, which may have changed since the sidecar started. On source pubsub,
 // Project is empty unless a variable gives it.
 func LoadProcess(environ []string) (*Config, error) {
-	l, err := loadProcess(environ)
+	l, err := loadProcess(environ, true)
 	if err != nil {
 		return nil, err
 	}
 	return l.result()
 }
 
-func loadProcess(environ []string) (*loader, error) {
-	l := &loader{config: &Config{}, origins: map[string]origin{}}
+func loadProcess(environ []string, forCommand bool) (*loader, error) {
+	l := &loader{config: &Config{}, origins: map[string]origin{}, forCommand: forCommand}
 	var others map[string]string
 	l.values, others = readEnviron(environ, &l.faults)
 	if err := decode(l.values, l.config, l.report); err != nil {
@@ -70,6 +70,7 @@ type loader struct {
 	config          *Config
 	values          values
 	faults          rules.Faults
+	forCommand      bool
 	fallbackProject func() string
 	origins         map[string]origin // of each declared resource, by name
 }

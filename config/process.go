@@ -99,13 +99,23 @@ func (l *loader) checkListeners() {
 		l.report("API_TOKEN", "%v", err)
 	}
 	if c.APITokenFile != "" {
-		if text, err := textfile.Read(c.APITokenFile); err != nil {
-			l.report("API_TOKEN_FILE", "%s", unreadable(err))
-		} else if c.fileCallers, err = auth.ParseTokens(text); err != nil {
-			l.report("API_TOKEN_FILE", "%v", err)
-		}
+		l.readTokens()
 	}
 	checkKeyPair("TLS_CERT_FILE", c.TLSCertFile, "TLS_KEY_FILE", c.TLSKeyFile, l.report)
+}
+
+func (l *loader) readTokens() {
+	c := l.config
+	text, err := textfile.Read(c.APITokenFile)
+	if err != nil {
+		err = errors.New(unreadable(err))
+	} else {
+		c.fileCallers, err = auth.ParseTokens(text)
+	}
+	// A command needs only one token, and is what finds out that the sidecar has refused the file.
+	if err != nil && (!l.forCommand || c.TokenFor(auth.Admin) == "") {
+		l.report("API_TOKEN_FILE", "%v", err)
+	}
 }
 
 // hostOf checks an address and returns its host.

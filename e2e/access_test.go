@@ -154,6 +154,8 @@ func TestRolesHoldOnEveryAddressAndChangesAreLoggedByName(t *testing.T) {
 	_, err = open.Recv()
 	wantStatus(t, err, codes.Unauthenticated)
 
+	must(t, os.Rename(writeFile(t, "mistyped", "sekret-x amdin\n"+others), file))
+	eventually(t, "the fault to show", func() bool { return strings.Contains(p.operate("status").success(t), "line 1") })
 	p.operate("purge", "events-sub", "--yes").success(t)
 	for _, call := range [][2]string{{http.MethodGet, p.Admin + "/api/status"}, {http.MethodDelete, p.API + "/v1/" + subscription}} {
 		denied, _ := ask(t, http.DefaultClient, call[0], "http://"+call[1], "Authorization: Bearer sekret-p")

@@ -199,6 +199,7 @@ func TestReloadChangesOnlyWhatChanged(t *testing.T) {
 	if got := p.operate("reload"); got.code != 1 || !strings.Contains(got.stderr, "nothing was changed") {
 		t.Errorf("a bad file gave %+v", got)
 	}
+	wantText(t, p.operate("status").success(t), "the last reload failed")
 	p.rest("GET subscriptions/moving", "", 200, before.URL)
 
 	declare(after, "- {name: added, topic: events}\n")
@@ -223,6 +224,7 @@ func TestBackupRestoresInAnotherFolder(t *testing.T) {
 	p.client().publish("saved")
 	file := filepath.Join(t.TempDir(), "backup.tar")
 	p.operate("backup", file).success(t)
+	p.operate("backup", filepath.Join(p.dir, "sidepost-data", "FORMAT")).wantFault(t, "not an earlier backup")
 	piped := p.operate("backup", "-").success(t)
 	lost := p.client().publish("lost")
 

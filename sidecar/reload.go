@@ -23,8 +23,10 @@ func (s *Sidecar) reload(ctx context.Context, by string) ([]string, error) {
 	changes, err := s.redeclare(ctx)
 	if err != nil {
 		s.log.Error("cannot reload the settings", "by", by, "error", err)
+		s.failedReload.Store(&err)
 		return nil, err
 	}
+	s.failedReload.Store(nil)
 	for _, change := range changes {
 		s.log.Info("audit", "action", "reload", "by", by, "change", change)
 	}

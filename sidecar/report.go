@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -28,9 +29,12 @@ func (s *Sidecar) report() report.Process {
 		Time: time.Now(), Started: s.started, Source: s.cfg.Source.String(), Draining: s.supervisor.draining.Err() != nil,
 		MaxMemory: s.cfg.MaxMemory, Topics: append([]string{}, s.backend.Topics()...), Subscriptions: []report.Subscription{},
 	}
-	problems := []error{s.callers.Problem()}
+	problems := []error{s.callers.Problem(), s.issuer.Problem()}
+	if failed := s.failedReload.Load(); failed != nil {
+		problems = append(problems, fmt.Errorf("the last reload failed: %w", *failed))
+	}
 	if disk := s.backend.Disk(); disk != nil {
-		r.DiskBytes, r.MaxDiskBytes = disk.Bytes(), s.cfg.MaxDiskBytes
+		r.DiskBytes, r.MaxDiskBytes, r.TopicBytes = disk.Bytes(), s.cfg.MaxDiskBytes, disk.TopicBytes()
 		if err := disk.Refusing(); err != nil {
 			problems = append(problems, errors.New("publishes are refused: "+status.Convert(err).Message()))
 		}

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -38,6 +39,7 @@ type Sidecar struct {
 	api, health, admin *listener
 	callers            *auth.Callers
 	issuer             *auth.Issuer // nil if Google signs
+	failedReload       atomic.Pointer[error]
 	backend            backend.Backend
 	supervisor         *supervisor
 	tracer             *tracing.Tracer // nil unless traces are asked for

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"archive/tar"
 	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -47,6 +49,9 @@ func (c backupCommand) Run(ctx context.Context, admin *listener) error {
 	if info, err := os.Stat(c.File); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file; name one, or give - and redirect the output", c.File)
 	}
+	if !mayReplace(c.File) {
+		return fmt.Errorf("%s exists, and is not an earlier backup; name another file", c.File)
+	}
 	dir := filepath.Dir(c.File)
 	draft, err := os.CreateTemp(dir, "."+filepath.Base(c.File)+".*")
 	if err != nil {
@@ -61,6 +66,17 @@ func (c backupCommand) Run(ctx context.Context, admin *listener) error {
 		return err
 	}
 	return say("Wrote %d bytes to %s", size, c.File)
+}
+
+// mayReplace keeps a slip from destroying another file, such as one of the data folder.
+func mayReplace(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	defer file.Close()
+	_, err = tar.NewReader(file).Next()
+	return err == nil || errors.Is(err, io.EOF)
 }
 
 // download verifies the archive as it passes.

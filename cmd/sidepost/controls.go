@@ -57,8 +57,10 @@ func (f seekFlags) seek(ctx context.Context, admin *listener, verb, done string,
 	switch {
 	case err != nil:
 		return err
-	case f.DryRun || effect.Messages == 0:
+	case f.DryRun:
 		return say("Would %s %s", verb, affected(effect))
+	case effect.Messages == 0:
+		return say("%s %s", done, affected(effect))
 	}
 	if err := f.confirm(verb + " " + affected(effect)); err != nil {
 		return err

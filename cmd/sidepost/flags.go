@@ -28,12 +28,13 @@ type selectorFlags struct {
 	ID     []string `name:"id" sep:"none" placeholder:"ID" help:"Only the message with this ID, which for a dead letter is the original one. May be repeated."`
 	Filter nonEmpty `placeholder:"FILTER" help:"Only those whose attributes pass this Pub/Sub filter."`
 	Since  moment   `placeholder:"TIME" help:"Only those published, or dead-lettered, since then: an age such as 1h, or an RFC 3339 time."`
+	Until  moment   `placeholder:"TIME" help:"Only those published, or dead-lettered, up to then."`
 	Limit  positive `placeholder:"N" help:"Only the oldest N."`
 	DryRun bool     `help:"Only count them."`
 }
 
 func (f selectorFlags) request() report.Request {
-	return report.Request{Subscription: f.Subscription, IDs: f.ID, Filter: string(f.Filter), Since: time.Time(f.Since), Limit: uint64(f.Limit), DryRun: f.DryRun}
+	return report.Request{Subscription: f.Subscription, IDs: f.ID, Filter: string(f.Filter), Since: time.Time(f.Since), Until: time.Time(f.Until), Limit: uint64(f.Limit), DryRun: f.DryRun}
 }
 
 // letterFlags pick dead letters.

@@ -82,6 +82,9 @@ const maxJSONLine = 16 << 20
 func (f messageFlags) parse(line []byte) (m message.Message, err error) {
 	var shown report.Message
 	if err := json.Unmarshal(line, &shown, json.RejectUnknownMembers(true)); err != nil {
+		if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
+			err = fmt.Errorf("the value at %.100q does not belong", cmp.Or(wrong.JSONPointer, "/"))
+		}
 		return m, fmt.Errorf(`want {"data": BASE64, "attributes": {…}, "orderingKey": …}, or leave out --json to send the line itself: %.300w`, err)
 	}
 	attributes := map[string]string{}

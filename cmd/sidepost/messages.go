@@ -59,7 +59,7 @@ func (deadListCommand) Help() string {
 Example:
 
 	sidepost dead list orders-app --dry-run
-	sidepost dead list orders-app --reason 422 --since 1h --json > letters.jsonl`
+	sidepost dead list orders-app --reason 'replied 422' --since 1h --json > letters.jsonl`
 }
 
 func (c deadListCommand) Run(ctx context.Context, admin *listener) error {

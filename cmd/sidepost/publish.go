@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
+	"strconv"
 	"strings"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -104,9 +104,9 @@ type batcher struct {
 	out   io.Writer
 	room  int // for the messages of one request, in bytes
 
-	pending     []*pubsubpb.PubsubMessage
-	pendingSize int
-	pendingLine int // of the last pending message
+	pending      []*pubsubpb.PubsubMessage
+	pendingSize  int
+	pendingLines []int
 
 	published     int
 	publishedLine int
@@ -123,7 +123,7 @@ func (b *batcher) add(line int, m *pubsubpb.PubsubMessage) error {
 			return err
 		}
 	}
-	b.pending, b.pendingSize, b.pendingLine = append(b.pending, m), b.pendingSize+size, line
+	b.pending, b.pendingSize, b.pendingLines = append(b.pending, m), b.pendingSize+size, append(b.pendingLines, line)
 	return nil
 }
 
@@ -136,8 +136,8 @@ func (b *batcher) flush() error {
 	if b.err != nil {
 		return b.err
 	}
-	b.published, b.publishedLine = b.published+len(b.pending), b.pendingLine
-	b.pending, b.pendingSize = nil, 0
+	b.published, b.publishedLine = b.published+len(b.pending), b.pendingLines[len(b.pending)-1]
+	b.pending, b.pendingSize, b.pendingLines = nil, 0, nil
 	_, b.err = fmt.Fprintln(b.out, strings.Join(ids, "\n"))
 	return b.err
 }
@@ -168,8 +168,14 @@ func (b *batcher) sendByKey() ([]string, error) {
 		})
 	}
 	err := sending.Wait()
-	if stored := len(slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return id == "" })); err != nil && stored > 0 {
-		err = fmt.Errorf("%w; of the failed batch, which ends at line %d, %s with other ordering keys were stored", err, b.pendingLine, counted(uint64(stored), "message"))
+	var stored []string
+	for i, id := range ids {
+		if err != nil && id != "" {
+			stored = append(stored, strconv.Itoa(b.pendingLines[i]))
+		}
+	}
+	if len(stored) > 0 {
+		err = fmt.Errorf("%w; leave out these later lines when you resume, as their ordering keys were stored: %s", err, strings.Join(stored, " "))
 	}
 	return ids, err
 }

@@ -57,7 +57,7 @@ func (c redriveCommand) Run(ctx context.Context, admin *listener) error {
 	if err == nil {
 		err = say("From %s: %s", last.From, redriveCounts(last))
 	}
-	noteLeftOut(report.Search{More: last.More, Matched: uint64(c.Limit)})
+	noteLeftOut(report.Search{More: last.More, Matched: max(uint64(c.Limit), last.Matched)})
 	switch {
 	case err != nil || c.Cancel:
 		return err

@@ -2,12 +2,15 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -63,6 +66,7 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 	if p.Draining {
 		out.WriteString(", draining")
 	}
+	out.WriteString(largestTopics(p.TopicBytes))
 	for _, problem := range p.Problems {
 		out.WriteString("\nProblem: " + terminal.Line(problem))
 	}
@@ -91,6 +95,21 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 			fmt.Fprintf(out, "\n%s\n  %s\n", name(s.Name), strings.Join(notes, "\n  "))
 		}
 	}
+}
+
+// largestTopics returns a line on what holds the disk, if anything much does.
+func largestTopics(sizes map[string]int64) string {
+	var parts []string
+	largestFirst := slices.SortedFunc(maps.Keys(sizes), func(a, b string) int { return cmp.Compare(sizes[b], sizes[a]) })
+	for _, topic := range largestFirst {
+		if len(parts) < 3 && sizes[topic] >= 100_000 {
+			parts = append(parts, fmt.Sprintf("%s %.1f MB", path.Base(topic), float64(sizes[topic])/1e6))
+		}
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return "\nLargest topics on disk: " + strings.Join(parts, ", ")
 }
 
 func figure(n *uint64) string {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/pprof"
@@ -91,6 +92,12 @@ type call struct {
 	http  *http.Request
 	sub   backend.Subscription
 	until time.Time // Until, or else when the call came
+}
+
+// selectors returns them for the log.
+func (c *call) selectors() string {
+	text, _ := json.Marshal(report.Request{IDs: c.IDs, Filter: c.Filter, Reason: c.Reason, Kind: c.Kind, Since: c.Since, Until: c.Until, Limit: c.Limit})
+	return fmt.Sprintf("%.1000s", text)
 }
 
 func (s *server) readCall(r *http.Request) (*call, error) {

@@ -86,7 +86,7 @@ func (s *server) deleteLetters(c *call, out *stream) error {
 	reader := holder.Read(ctx, 0)
 	out.start(c, holder)
 	defer func() {
-		s.audit(c.http, "dead delete", "resource", c.sub.GetName(), "from", holder.GetName(), "messages", out.Deleted)
+		s.audit(c.http, "dead delete", "resource", c.sub.GetName(), "from", holder.GetName(), "selectors", c.selectors(), "messages", out.Deleted)
 	}()
 	return browse.Search(ctx, reader, &selector, &out.Search, func(picked []proxy.Delivery) error {
 		leases := make([]proxy.Lease, len(picked))

@@ -34,7 +34,7 @@ func (s *server) redrive(c *call) (report.Redrive, error) {
 		done()
 		return started, err
 	}
-	s.audit(c.http, "redrive", "resource", name, "from", holder.GetName())
+	s.audit(c.http, "redrive", "resource", name, "from", holder.GetName(), "selectors", c.selectors())
 	return started, nil
 }
 

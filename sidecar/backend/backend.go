@@ -57,6 +57,7 @@ type Backend interface {
 // A Disk is the data folder of the embedded broker.
 type Disk interface {
 	Bytes() int64
+	TopicBytes() map[string]int64
 	// Refusing returns why publishes are refused now, or nil.
 	Refusing() error
 	Backup(w io.Writer, otherFiles ...string) error

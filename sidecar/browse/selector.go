@@ -52,7 +52,7 @@ func (s *Selector) matches(m *message.Message) bool {
 		return false
 	case len(s.IDs) > 0 && !s.IDs[s.idOf(m)]:
 		return false
-	case s.Reason != "" && !strings.Contains(strings.ToLower(deadletter.Reason(m)), s.Reason):
+	case s.Reason != "" && !mentions(strings.ToLower(deadletter.Reason(m)), s.Reason):
 		return false
 	case s.Kind != nil && deadletter.Kind(deadletter.Reason(m)) != *s.Kind:
 		return false
@@ -65,4 +65,20 @@ func (s *Selector) idOf(m *message.Message) string {
 		return deadletter.OriginalID(m)
 	}
 	return m.ID
+}
+
+// mentions is [strings.Contains], except that it splits no number: 422 is not in 14227.
+func mentions(text, part string) bool {
+	isDigit := func(i int) bool { return i >= 0 && i < len(text) && text[i] >= '0' && text[i] <= '9' }
+	splitsNumber := func(at int) bool { return isDigit(at-1) && isDigit(at) }
+	for from := 0; ; from++ {
+		i := strings.Index(text[from:], part)
+		if i < 0 {
+			return false
+		}
+		from += i
+		if !splitsNumber(from) && !splitsNumber(from+len(part)) {
+			return true
+		}
+	}
 }

@@ -12,7 +12,7 @@ const RefusalHeader = "Sidepost-Refusal"
 // A Request is what a command or the console asks of one subscription.
 type Request struct {
 	// Subscription is an ID or a full name.
-	Subscription string `json:"subscription"`
+	Subscription string `json:"subscription,omitempty"`
 	// Dead asks for its dead letters. From names the subscription that holds them, if that is not to be looked for.
 	Dead bool   `json:"dead,omitempty"`
 	From string `json:"from,omitempty"`

@@ -39,6 +39,7 @@ type Process struct {
 	MaxMemory     int64             `json:"maxMemoryBytes"`
 	DiskBytes     int64             `json:"diskBytes,omitempty"`
 	MaxDiskBytes  int64             `json:"maxDiskBytes,omitempty"`
+	TopicBytes    map[string]int64  `json:"topicBytes,omitempty"`
 	Topics        []string          `json:"topics"`
 	Subscriptions []Subscription    `json:"subscriptions"`
 }
