@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -66,6 +67,10 @@ func (s writeService) serve(listener net.Listener) error {
 func (s writeService) GetWriteStream(_ context.Context, request *storagepb.GetWriteStreamRequest) (*storagepb.WriteStream, error) {
 	stream := &storagepb.WriteStream{Name: request.Name, Type: storagepb.WriteStream_COMMITTED, TableSchema: &storagepb.TableSchema{}}
 	return stream, protojson.Unmarshal([]byte(s.columns), stream.TableSchema)
+}
+
+func (writeService) CreateWriteStream(_ context.Context, request *storagepb.CreateWriteStreamRequest) (*storagepb.WriteStream, error) {
+	return &storagepb.WriteStream{Name: request.Parent + "/streams/" + rand.Text()}, nil
 }
 
 func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) error {

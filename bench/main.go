@@ -172,6 +172,7 @@ func allBenchmarks(source string) (all []benchmark) {
 	}
 	return append(all,
 		benchmark{"applications", allPeers, session.compareOnApplications},
+		benchmark{"guarantees", nil, session.compareGuarantees},
 		benchmark{"broker", []string{"jetstream", "emulator"}, session.compareBrokers},
 		benchmark{"scale", []string{"jetstream"}, session.compareReplicas},
 		benchmark{"latency", nil, session.latency},
