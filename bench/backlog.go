@@ -31,6 +31,7 @@ type backlog struct {
 	encoded        []byte
 	stamps         []int
 	keys, keyStamp int
+	noteStamp      int      // zero unless the notes vary
 	properties     wire.Raw // of the subscription, as a field of a response
 	size           int64    // of a message, for flow control
 
@@ -50,6 +51,7 @@ type stream struct {
 // shape is how a scenario's messages differ from the usual.
 type shape struct {
 	keys   int                      // ordering keys, which the messages take in turn
+	varied bool                     // each has a note of its own, so that compression has work to do
 	encode func(orderFields) []byte // into the binary encoding of a topic schema
 }
 
@@ -85,9 +87,15 @@ func newBacklog(l *ledger, s shape) (*backlog, error) {
 	if err != nil {
 		return nil, err
 	}
+	var noteStamp int
+	if s.varied {
+		noteStamp = bytes.Index(encoded, message.Data) + len(message.Data) - len(orderTail) - l.noteSize()
+		prose() // before the run
+	}
 	return &backlog{
-		ledger:  l,
-		encoded: encoded,
+		ledger:    l,
+		noteStamp: noteStamp,
+		encoded:   encoded,
 		stamps: []int{
 			bytes.Index(encoded, []byte(ackID)),
 			bytes.Index(encoded, []byte(message.MessageId)) + len(idHead),
@@ -151,6 +159,9 @@ func (b *backlog) lease(s *stream) wire.Raw {
 		b.holders[n] = s
 		for _, offset := range b.stamps {
 			stampNumber(message[offset:], n)
+		}
+		if b.noteStamp > 0 {
+			copy(message[b.noteStamp:], variedNote(n, b.ledger.noteSize()))
 		}
 		if b.keys > 0 {
 			stampNumber(message[b.keyStamp:], n%b.keys)

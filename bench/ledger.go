@@ -20,12 +20,14 @@ type ledger struct {
 	onFirst func()
 	// ackOnArrival is for a source whose acks the harness cannot see.
 	ackOnArrival bool
+	noteSize     func() int
 	// begin returns the time of its first call.
 	begin func() time.Time
 }
 
 func newLedger(o order, count int) *ledger {
 	l := &ledger{order: o, arrived: make([]atomic.Bool, count), verdict: make(chan error, 1), begin: sync.OnceValue(time.Now)}
+	l.noteSize = sync.OnceValue(func() int { return len(o.fields().Note) })
 	l.unacked.Store(int64(count))
 	return l
 }

@@ -166,7 +166,7 @@ func (b benchmark) runs(p program) bool { return !p.isPeer() || slices.Contains(
 func allBenchmarks(source string) (all []benchmark) {
 	for _, sc := range scenarios {
 		others := map[string][]string{fromPubSub: sc.peers, fromJetStream: {"jetstream"}}[source]
-		if source == fromPubSub || sc.shape.keys == 0 {
+		if source == fromPubSub || sc.shape.keys == 0 && !sc.shape.varied {
 			all = append(all, benchmark{sc.name, others, sc.compare})
 		}
 	}

@@ -17,6 +17,7 @@ const (
 	maxSize     = 10_000_000
 
 	orderHead = `{"id":"`
+	orderTail = `"}`
 	// An order has a place for more tags, and one for its note.
 	orderLayout = orderHead + firstNumber + `","customer":"Ada Example","quantity":3,"total":59.97,"paid":true,"tags":["gift","express","fragile"%s],` +
 		`"address":{"street":"1 Example Street","city":"Springfield","zip":"12345"},"note":"%s"}`

@@ -74,4 +74,7 @@ var scenarios = []scenario{
 	{name: "bigquery-proto", serve: serveBigQuery, job: schemaJob("order.proto", protoSchema), shape: shape{encode: encodeProto}},
 	{name: "storage-text", serve: serveBucket(readText), job: textJob, peers: allPeers, files: true},
 	{name: "storage-avro", serve: serveBucket(readAvro), job: avroJob, files: true},
+	{name: "storage-gzip", serve: serveBucket(readGzip), job: compressedJob("gzip"), peers: forwarderOnly, files: true, shape: shape{varied: true}, most: 200_000},
+	{name: "storage-zstd", serve: serveBucket(readZstd), job: compressedJob("zstd"), peers: forwarderOnly, files: true, shape: shape{varied: true}, most: 200_000},
+	{name: "storage-parquet", serve: serveBucket(readParquet), job: parquetJob, peers: allPeers, files: true, shape: shape{varied: true}, most: 200_000},
 }

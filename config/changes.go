@@ -20,6 +20,9 @@ func Changes(before, after *Config) (lines []string) {
 				fields = append(fields, "delivery."+camel(v.name))
 			}
 		}
+		if a.Delivery.FileColumns != b.Delivery.FileColumns {
+			fields = append(fields, "columns")
+		}
 		return fields
 	})...)
 }

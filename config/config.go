@@ -163,9 +163,21 @@ type Delivery struct {
 	// ExportGuarantee is empty unless it is set; see [Config.Guarantee].
 	ExportGuarantee string `env:"EXPORT_GUARANTEE" oneof:"exactly-once at-least-once"`
 
+	// FileFormat matters only if it is parquet. The others are the subscription's own.
+	FileFormat             string `env:"CLOUD_STORAGE_OUTPUT_FORMAT" oneof:"text avro parquet"`
+	FileColumnsFile        string `env:"CLOUD_STORAGE_COLUMNS_FILE"`
+	FileCompression        string `env:"CLOUD_STORAGE_COMPRESSION" oneof:"none gzip zstd snappy"`
+	FilePartitionBy        string `env:"CLOUD_STORAGE_PARTITION_BY" oneof:"day hour"`
+	FilePartitionAttribute string `env:"CLOUD_STORAGE_PARTITION_ATTRIBUTE"`
+	// FileColumns is the content of FileColumnsFile.
+	FileColumns string
+
 	// NATSStream is an existing stream that the subscription reads instead of its topic.
 	NATSStream string `env:"NATS_STREAM"`
 }
+
+// Parquet reports whether files are written as Parquet.
+func (d Delivery) Parquet() bool { return d.FileFormat == "parquet" }
 
 // EffectivePushTimeout returns how long one push of the subscription may take.
 func (d Delivery) EffectivePushTimeout(s *pubsubpb.Subscription, source capability.Source) time.Duration {

@@ -40,6 +40,8 @@ type use struct {
 
 var pushes = use{"pushes", func(s Subscription) bool { return s.GetPushConfig().GetPushEndpoint() != "" }}
 
+var writesFiles = use{"exports to Cloud Storage", func(s Subscription) bool { return s.CloudStorageConfig != nil }}
+
 var exports = use{"exports", func(s Subscription) bool { return s.BigqueryConfig != nil || s.CloudStorageConfig != nil }}
 
 // deliveryUse returns the zero use for a setting that suits every destination.
@@ -49,9 +51,11 @@ func (l *loader) deliveryUse(variable string) use {
 		return pushes
 	case variable == "EXPORT_GUARANTEE":
 		return exports
+	case strings.HasPrefix(variable, "CLOUD_STORAGE_"):
+		return writesFiles
 	case variable == "BASE64_DECIMALS":
 		return use{"maps fields to columns", func(s Subscription) bool {
-			return s.BigqueryConfig.GetUseTableSchema() || s.BigqueryConfig.GetUseTopicSchema()
+			return s.BigqueryConfig.GetUseTableSchema() || s.BigqueryConfig.GetUseTopicSchema() || writesFiles.applies(s) && s.Delivery.Parquet()
 		}}
 	case strings.HasSuffix(variable, "_PER_ACK_EXTENSION") && l.config.Source.Has(capability.NATS):
 		// The leases of an ordered one last for as long as its replica owns their partition.

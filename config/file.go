@@ -139,15 +139,12 @@ func (l *loader) loadDelivery(n node, s *Subscription) {
 	merged, given := maps.Clone(l.values), map[string]node{}
 	for key, value := range n.members(append(slices.Sorted(maps.Keys(names)), ownPolicies...)) {
 		name := names[key]
-		use := l.deliveryUse(name)
 		switch text, scalar := value.text(); {
 		case name == "" && !l.managed():
 			m := s.ProtoReflect()
 			value.decodeField(m, m.Descriptor().Fields().ByJSONName(key))
 		case name == "":
 			value.faultf("goes under delivery only on source pubsub; put it beside the subscription's name")
-		case use.applies != nil && !use.applies(*s):
-			value.faultf("has no effect, as it is for a subscription that %s; remove it", use.what)
 		case l.whyNot(name) != "":
 			value.faultf("has no effect, as %s; remove it", l.whyNot(name))
 		case !scalar:
@@ -174,6 +171,36 @@ func (l *loader) loadDelivery(n node, s *Subscription) {
 		n.faultf("%v", err)
 	}
 	s.Delivery.check(l.config, report)
+	s.Delivery.readColumns(report)
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if use := l.deliveryUse(name); use.applies != nil && !use.applies(*s) {
+			report(name, "has no effect, as it is for a subscription that %s; remove it", use.what)
+		}
+	}
+	if format, ok := given["CLOUD_STORAGE_OUTPUT_FORMAT"]; ok && s.CloudStorageConfig != nil {
+		applyFormat(format, s)
+	}
+}
+
+// applyFormat makes a subscription's own format follow the one in its delivery section.
+func applyFormat(given node, s *Subscription) {
+	switch config, format := s.CloudStorageConfig, s.Delivery.FileFormat; {
+	case format == "avro" && config.OutputFormat == nil:
+		config.OutputFormat = &pubsubpb.CloudStorageConfig_AvroConfig_{AvroConfig: &pubsubpb.CloudStorageConfig_AvroConfig{}}
+	case format == "avro" && config.GetTextConfig() != nil, format == "text" && config.GetAvroConfig() != nil:
+		given.faultf("differs from the format in cloudStorageConfig; remove either")
+	}
+}
+
+func (d *Delivery) readColumns(report reporter) {
+	if d.FileColumnsFile == "" {
+		return
+	}
+	text, err := textfile.Read(d.FileColumnsFile)
+	if err != nil {
+		report("CLOUD_STORAGE_COLUMNS_FILE", "%s", unreadable(err))
+	}
+	d.FileColumns = string(text) + "\n" // never empty, so that an empty file is refused as one
 }
 
 // loadTransforms reads what gcloud's --message-transforms-file takes: a list of transforms.

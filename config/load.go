@@ -23,6 +23,7 @@ func Load(environ []string, credentialsProject func() (string, error)) (*Config,
 		return nil, err
 	}
 	l.fallbackProject = sync.OnceValue(func() string { return l.askCredentials(credentialsProject) })
+	l.config.Delivery.readColumns(l.report)
 	var declared properties
 	if err := decode(l.values, &declared, l.report); err != nil {
 		return nil, err

@@ -110,7 +110,7 @@ func (c *Config) printSubscription(p *printer, s Subscription) {
 	if rules.HasDestination(shown) {
 		p.line("  ", "delivery:")
 		eachValue(s.Delivery, deliveryVariables, func(name, value string) {
-			if pushes || !strings.HasPrefix(name, "PUSH_") {
+			if (pushes || !strings.HasPrefix(name, "PUSH_")) && (writesFiles.applies(s) || !strings.HasPrefix(name, "CLOUD_STORAGE_")) {
 				p.line("    ", "%s: %s", camel(name), value)
 			}
 		})

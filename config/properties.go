@@ -60,7 +60,6 @@ type properties struct {
 	FileMaxDuration      time.Duration `env:"CLOUD_STORAGE_MAX_DURATION" field:"cloud_storage_config.max_duration" needs:"CLOUD_STORAGE_BUCKET"`
 	FileMaxBytes         int64         `env:"CLOUD_STORAGE_MAX_BYTES" field:"cloud_storage_config.max_bytes" needs:"CLOUD_STORAGE_BUCKET"`
 	FileMaxMessages      int64         `env:"CLOUD_STORAGE_MAX_MESSAGES" field:"cloud_storage_config.max_messages" needs:"CLOUD_STORAGE_BUCKET"`
-	FileFormat           string        `env:"CLOUD_STORAGE_OUTPUT_FORMAT" oneof:"text avro" needs:"CLOUD_STORAGE_BUCKET"`
 	FileTopicSchema      bool          `env:"CLOUD_STORAGE_USE_TOPIC_SCHEMA" field:"cloud_storage_config.avro_config.use_topic_schema" needs:"CLOUD_STORAGE_BUCKET"`
 	FileWriteMetadata    bool          `env:"CLOUD_STORAGE_WRITE_METADATA" needs:"CLOUD_STORAGE_BUCKET"`
 	BucketServiceAccount string        `env:"CLOUD_STORAGE_SERVICE_ACCOUNT_EMAIL" field:"cloud_storage_config.service_account_email" needs:"CLOUD_STORAGE_BUCKET"`
@@ -72,6 +71,9 @@ type properties struct {
 
 // declare adds the resources that the variables declare, if any.
 func (l *loader) declare(p *properties) {
+	if !l.config.Delivery.Parquet() && !l.values.has("CLOUD_STORAGE_BUCKET") && l.config.Delivery.FileFormat != "" {
+		l.report("CLOUD_STORAGE_OUTPUT_FORMAT", "has no effect without %sCLOUD_STORAGE_BUCKET; set both or neither", prefix)
+	}
 	if !slices.ContainsFunc(propertyVariables, func(v variable) bool { return l.values.has(v.name) }) {
 		return
 	}
@@ -88,7 +90,7 @@ func (l *loader) declare(p *properties) {
 		EnableMessageOrdering: p.Ordering,
 		PushConfig:            p.pushConfig(),
 		BigqueryConfig:        p.bigQueryConfig(),
-		CloudStorageConfig:    p.cloudStorageConfig(l.duration("CLOUD_STORAGE_MAX_DURATION", p.FileMaxDuration)),
+		CloudStorageConfig:    p.cloudStorageConfig(l.config.Delivery.FileFormat, l.duration("CLOUD_STORAGE_MAX_DURATION", p.FileMaxDuration)),
 	}
 	if p.DeadLetterTopic != "" {
 		s.DeadLetterPolicy = &pubsubpb.DeadLetterPolicy{DeadLetterTopic: p.DeadLetterTopic, MaxDeliveryAttempts: p.MaxDeliveryAttempts}
@@ -127,8 +129,8 @@ func (l *loader) checkEffects(p *properties) {
 	if !p.TableTopicSchema && !p.TableSchema {
 		l.noEffect("neither "+prefix+"USE_TOPIC_SCHEMA nor "+prefix+"USE_TABLE_SCHEMA is on", "DROP_UNKNOWN_FIELDS")
 	}
-	if p.FileFormat != "avro" {
-		l.noEffect(prefix+"CLOUD_STORAGE_OUTPUT_FORMAT is not avro", "CLOUD_STORAGE_USE_TOPIC_SCHEMA", "CLOUD_STORAGE_WRITE_METADATA")
+	if format := l.config.Delivery.FileFormat; format == "" || format == "text" {
+		l.noEffect(prefix+"CLOUD_STORAGE_OUTPUT_FORMAT is neither avro nor parquet", "CLOUD_STORAGE_USE_TOPIC_SCHEMA", "CLOUD_STORAGE_WRITE_METADATA")
 	}
 	if l.managed() {
 		l.noEffect("the broker numbers its own revisions, except on source pubsub", "SCHEMA_REVISION")
@@ -200,7 +202,7 @@ func (p *properties) bigQueryConfig() *pubsubpb.BigQueryConfig {
 	}
 }
 
-func (p *properties) cloudStorageConfig(maxDuration *durationpb.Duration) *pubsubpb.CloudStorageConfig {
+func (p *properties) cloudStorageConfig(format string, maxDuration *durationpb.Duration) *pubsubpb.CloudStorageConfig {
 	if p.Bucket == "" {
 		return nil
 	}
@@ -214,7 +216,7 @@ func (p *properties) cloudStorageConfig(maxDuration *durationpb.Duration) *pubsu
 		MaxMessages:            p.FileMaxMessages,
 		ServiceAccountEmail:    p.BucketServiceAccount,
 	}
-	if p.FileFormat == "avro" {
+	if format == "avro" || p.FileWriteMetadata || p.FileTopicSchema { // Parquet shares Avro's switches
 		config.OutputFormat = &pubsubpb.CloudStorageConfig_AvroConfig_{
 			AvroConfig: &pubsubpb.CloudStorageConfig_AvroConfig{WriteMetadata: p.FileWriteMetadata, UseTopicSchema: p.FileTopicSchema},
 		}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -31,7 +32,11 @@ type batch struct {
 	cancel context.CancelCauseFunc
 
 	open             bool
+	lane             *lane
 	started          time.Time
+	due              time.Time // when its first message has lingered enough
+	fedAt            time.Time
+	holdsUpKey       bool // one of its keys goes on in another lane
 	limit            Limits
 	size             Limits
 	closed           bool // it takes no more messages
@@ -83,17 +88,20 @@ func (p *Proxy) begin(b *batch, now time.Time) bool {
 	}
 	*b = batch{
 		ctx: b.ctx, cancel: b.cancel, items: b.items[:0], keys: b.keys[:0],
-		started: now, limit: p.shape.Batch,
+		started: now, fedAt: now, limit: p.shape.Batch,
 	}
 	if p.trouble.active() {
 		p.beginProbe(b, now)
 	}
+	b.lane = p.queue.laneOf(p.queue.head())
+	b.due = cmp.Or(b.lane.since, now).Add(p.shape.Linger)
+	p.queue.startFilling(b)
 	p.take(b)
 	if b.ctx == nil || b.ctx.Err() != nil {
 		b.ctx, b.cancel = context.WithCancelCause(p.work)
 	}
-	if !b.closed {
-		p.filling = b
+	if b.closed {
+		p.queue.stopFilling(b)
 	}
 	b.open = true
 	p.enter(b, now)
@@ -121,8 +129,8 @@ func (p *Proxy) send(b *batch) error {
 		more := err == nil && p.takeMore(b)
 		b.closed = b.closed || !more
 		// A file is not full until its last message is in, since that may be refused.
-		if b.closed && p.filling == b && (!more || !p.shape.Streams) {
-			p.filling = nil
+		if b.closed && b.isFilling() && (!more || !p.shape.Streams) {
+			p.queue.stopFilling(b)
 			p.advance(time.Now())
 		}
 		if err == nil && b.size.Messages == 0 && !more {
@@ -165,7 +173,7 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 		p.status.ownRefusals = 0
 	}
 	refused, isRefusal := errors.AsType[*Refused](err)
-	if isRefusal || errors.Is(err, ErrFull) || errors.Is(err, ErrKeyFull) || errors.Is(err, errDropped) {
+	if isRefusal || errors.Is(err, ErrFull) || errors.Is(err, ErrKeyFull) || errors.Is(err, errDropped) || errors.Is(err, errRerouted) {
 		rest := slices.Clone(b.items[b.added:])
 		b.items = b.items[:b.added]
 		for _, it := range rest {
@@ -175,11 +183,17 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 		case errors.Is(err, errDropped):
 			p.requeue(rest[1:]...)
 			p.drop(first, now)
-			b.closed = p.filling != b
+			b.closed = !b.isFilling()
+		case errors.Is(err, errRerouted):
+			if k := first.key; k != nil && k.taken == 0 {
+				k.batch, b.keys = nil, slices.DeleteFunc(b.keys, func(other *key) bool { return other == k })
+			}
+			p.requeue(rest...)
+			b.closed = !b.isFilling()
 		case errors.Is(err, ErrKeyFull) && !first.firstOfKey:
 			first.key.full = true
 			p.requeue(rest...)
-			b.closed = p.filling != b
+			b.closed = !b.isFilling()
 		case !isRefusal:
 			b.closed = true
 			p.requeue(rest...)
@@ -188,7 +202,7 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 			p.requeue(rest[1:]...)
 			p.status.noteOwnRefusal(first, refused, now)
 			p.fail(first, refused, refused.Reason, false, now)
-			b.closed = p.filling != b // the batch has room again
+			b.closed = !b.isFilling() // the batch has room again
 		default: // it fails only as the first of its key, so it must start the next batch
 			first.maxBatch = 1
 			p.requeue(rest...)
@@ -240,15 +254,17 @@ func (p *Proxy) takeMore(b *batch) bool {
 		}
 		p.take(b)
 		if len(b.items) > b.added {
+			b.fedAt = now
 			return true
 		}
+		closeAt = b.due
 		if idleAt := idleSince.Add(keyIdle); p.traits.WithholdsKeys && len(b.keys) > 0 && idleAt.Before(closeAt) {
 			closeAt = idleAt
 		}
 		held := p.flow.held
 		held.Bytes += held.Messages * stampBytes
-		starved := p.running == 1 && held.Reaches(p.flow.limit) || p.account.inLine && b.size.Bytes >= reportStep
-		if b.closed || b.size.Messages == 0 || starved || p.flushing || b.probe || p.trouble.active() || !now.Before(closeAt) {
+		starved := p.running == len(p.queue.filling) && held.Reaches(p.flow.limit) || p.account.inLine && b.size.Bytes >= reportStep
+		if b.closed || b.size.Messages == 0 || starved || b.holdsUpKey || p.mustMakeWay(b) || p.flushing || b.probe || p.trouble.active() || !now.Before(closeAt) {
 			return false
 		}
 		if timer == nil {
@@ -257,7 +273,7 @@ func (p *Proxy) takeMore(b *batch) bool {
 		}
 		p.mu.Unlock()
 		select {
-		case <-p.arrived:
+		case <-b.lane.arrived:
 		case <-timer.C:
 		case <-b.ctx.Done():
 		}

@@ -8,7 +8,7 @@ func (p *Proxy) Leftovers() string {
 	defer p.mu.Unlock()
 	f, keys := &p.flow, 0
 	for _, k := range p.queue.keys {
-		if !k.unused() || !k.hasTurn {
+		if !k.unused() || k.turnIn == nil {
 			keys++
 		}
 	}

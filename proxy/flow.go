@@ -112,7 +112,16 @@ func (p *Proxy) shrinkIdle(now time.Time) bool {
 
 func (p *Proxy) hasRoom() bool {
 	f := &p.flow
-	return !p.shape.Streams || (f.queued.Bytes-f.stalled.Bytes < min(streamBytes, p.payloadLimit()) && f.stalled.Bytes < p.payloadLimit())
+	switch {
+	case !p.shape.Streams:
+		return true
+	case f.stalled.Bytes >= p.payloadLimit():
+		return false
+	case p.crowded(): // a waiting message also keeps the records of those that came with it
+		return f.queued.Bytes+3*messageOverhead*f.queued.Messages < p.account.share()/2
+	default:
+		return f.queued.Bytes-f.stalled.Bytes < min(streamBytes, p.payloadLimit())
+	}
 }
 
 // payloadLimit bounds the payloads in memory, even where the flow limit does

@@ -27,7 +27,7 @@ func newGate(shape Shape, rateLimit float64) *gate {
 // window is how many batches may be uncommitted at once.
 func (p *Proxy) window() int {
 	if p.gate.pace == nil {
-		return p.shape.Concurrency
+		return p.shape.Concurrency + p.maxFilling() - 1
 	}
 	return p.gate.pace.Window()
 }
@@ -36,7 +36,7 @@ func (p *Proxy) window() int {
 // way, it sets the alarm.
 func (p *Proxy) mayStart(now time.Time) bool {
 	p.wantsTurn = false
-	if p.filling != nil || p.draining || p.paused || p.notReady != nil {
+	if len(p.queue.filling) >= p.maxFilling() || p.draining || p.paused || p.notReady != nil {
 		return false
 	}
 	if p.trouble.active() {
@@ -63,7 +63,7 @@ func (p *Proxy) limitOn(next *item, now time.Time) (_ Limit, retryAt time.Time) 
 	switch {
 	case p.running > 0 && p.opts.Transforms != nil && p.transformsAreFull():
 		return LimitMemory, time.Time{}
-	case g.pace == nil && p.running >= p.shape.Concurrency:
+	case g.pace == nil && p.running >= p.window():
 		return LimitBatches, time.Time{}
 	case g.pace == nil:
 		return NoLimit, time.Time{}

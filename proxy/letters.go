@@ -50,7 +50,7 @@ func (p *Proxy) forward() {
 			p.noteDeadLetter(it)
 			p.resolve(it, Ack, 0, now)
 			if k != nil {
-				p.reschedule(k)
+				p.queue.reschedule(k)
 			}
 		}
 		p.advance(now)

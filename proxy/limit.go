@@ -57,7 +57,7 @@ func (p *Proxy) limit() Limit {
 		return LimitOutstanding
 	case full && f.held.Bytes >= f.limit.Bytes:
 		return LimitMemory
-	case len(p.queue.keys) > 0 && p.running > 0 && p.queue.head() == nil && p.filling == nil:
+	case len(p.queue.keys) > 0 && p.running > 0 && p.queue.head() == nil && len(p.queue.filling) == 0:
 		return LimitOrdering
 	default:
 		return NoLimit

@@ -13,9 +13,7 @@ import (
 
 // finish acts on the outcome of b.
 func (p *Proxy) finish(b *batch, err error, now time.Time) {
-	if p.filling == b {
-		p.filling = nil
-	}
+	p.queue.stopFilling(b)
 	if err != nil {
 		for _, it := range b.items {
 			p.leave(b, it)
@@ -46,7 +44,7 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 	}
 	for _, k := range b.keys {
 		k.batch, k.taken, k.full = nil, 0, false
-		p.reschedule(k)
+		p.queue.reschedule(k)
 	}
 	clear(b.items)
 	clear(b.keys)

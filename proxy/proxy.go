@@ -121,14 +121,12 @@ type Proxy struct {
 
 	batches    map[*batch]struct{} // one per worker
 	running    int                 // uncommitted batches
-	filling    *batch              // the one batch that still takes messages
 	starting   bool                // a worker is about to look for a batch
 	letters    []*item             // waiting to be forwarded
 	forwarding bool                // a goroutine is forwarding them
 
 	alarm   *time.Timer
 	alarmAt time.Time
-	arrived wake.Signal // for the filling batch
 	room    wake.Signal // for the receiver
 	idle    wake.Signal // for Drain
 }
@@ -146,7 +144,7 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 
 	p := &Proxy{
 		source: source, sink: sink, traits: source.Traits(), shape: shape, opts: opts,
-		queue: queue{keys: map[string]*key{}, barriers: map[string]*barrier{}},
+		queue: queue{plain: lane{arrived: wake.New()}, lanes: map[Route]*lane{}, keys: map[string]*key{}, barriers: map[string]*barrier{}},
 		mu:    new(sync.Mutex), gate: newGate(shape, opts.RateLimit),
 		account: account{Budget: opts.Budget}, transforming: make(chan struct{}, opts.Budget.transforms()),
 		histories: histories{seed: maphash.MakeSeed()},
@@ -154,7 +152,7 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 		outbox:    outbox{some: wake.New(), enough: wake.New()},
 		status:    Status{Counts: countsAfter(opts.Earlier)}, paused: opts.Paused,
 		batches: map[*batch]struct{}{},
-		arrived: wake.New(), room: wake.New(), idle: wake.New(),
+		room:    wake.New(), idle: wake.New(),
 	}
 	if opts.Beside != nil && shape.Adaptive {
 		p.mu, p.gate = opts.Beside.mu, opts.Beside.gate
@@ -195,7 +193,7 @@ func (p *Proxy) Flush() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.flushing = true
-	p.arrived.Send()
+	p.queue.wakeFilling()
 }
 
 // Pause lets the batches under way finish, starts no other, and hands back what
@@ -273,9 +271,7 @@ func (p *Proxy) advance(now time.Time) {
 		p.parkFailed()
 	}
 	p.adjustLimit()
-	if p.filling != nil {
-		p.arrived.Send()
-	}
+	p.queue.wakeFilling()
 	if p.draining {
 		p.wantsTurn = false
 		p.idle.Send()

@@ -14,6 +14,7 @@ type item struct {
 	*Delivery // nil once settled
 	receipt   *receipt
 	key       *key // nil if unordered
+	route     Route
 
 	attempt    int  // the number of its current or next attempt
 	inBatch    bool // otherwise it counts as queued
@@ -34,11 +35,20 @@ type item struct {
 	cause         deadletter.Cause
 }
 
+// detach copies a message that will wait, or it would keep its neighbours in memory.
+func (it *item) detach() {
+	if !it.cloned {
+		it.Message, it.cloned = it.Clone(), true
+		it.Memory.Release()
+		it.Memory = nil
+	}
+}
+
 // A key is an ordering key of which the proxy holds messages.
 type key struct {
 	name    string
 	items   []*item // in order, behind those in the batch
-	hasTurn bool    // it has a turn in the queue
+	turnIn  *lane   // where it has a turn, if anywhere
 	blocker *item   // its failed message, which nothing may overtake
 
 	batch   *batch // the one uncommitted batch that it is in
@@ -66,38 +76,13 @@ type barrier struct {
 
 // queue holds the messages that could be sent now.
 type queue struct {
-	turns    []turn
+	plain   lane // of the zero route
+	lanes   map[Route]*lane
+	waiting []*lane // those without a filling batch that may have turns, oldest first
+	filling []*batch
+
 	keys     map[string]*key
 	barriers map[string]*barrier
-}
-
-// head returns the message that a new batch would start with, or nil.
-func (q *queue) head() *item {
-	for _, t := range q.turns {
-		if t.item != nil {
-			return t.item
-		} else if t.key.mayJoin(nil) {
-			return t.key.items[0]
-		}
-	}
-	return nil
-}
-
-// pop removes the head, with any turns before it that have nothing to send.
-func (q *queue) pop() {
-	for found := false; !found; {
-		t := q.turns[0]
-		q.turns[0], q.turns = turn{}, q.turns[1:]
-		found = t.item != nil || t.key.mayJoin(nil)
-		if k := t.key; k != nil {
-			k.hasTurn = false
-			if found {
-				k.items[0], k.items = nil, k.items[1:]
-			} else if k.unused() && q.keys[k.name] == k {
-				delete(q.keys, k.name)
-			}
-		}
-	}
 }
 
 func (q *queue) liftBarriers(flushed uint64) {
@@ -131,53 +116,69 @@ func (p *Proxy) enqueue(it *item, now time.Time) {
 			q.keys[name] = it.key
 		}
 	}
+	if p.shape.Route != nil {
+		it.route = p.shape.Route(&it.Message)
+		if p.crowded() && q.laneOf(it).filling == nil {
+			it.detach()
+			q.list(q.laneOf(it))
+		}
+	}
 	k := it.key
 	switch {
 	case it.due.After(now) && (k == nil || k.unused()): // the broker redelivered it before its backoff ended
 		it.resend = true
 		p.wait(it)
 	case k == nil:
-		q.turns = append(q.turns, turn{item: it})
+		l := q.laneOf(it)
+		l.turns = append(l.turns, turn{item: it})
+		q.list(l)
 	default:
 		k.items = append(k.items, it)
 		if k.blocker != nil {
 			p.flow.stalled = p.flow.stalled.Plus(it.Lease.Limits)
 		}
-		p.reschedule(k)
+		p.queue.reschedule(k)
 	}
 }
 
 func (k *key) unused() bool { return len(k.items) == 0 && k.batch == nil && k.blocker == nil }
 
 // reschedule gives k a turn if it has something to send, and forgets it if it is unused.
-func (p *Proxy) reschedule(k *key) {
-	switch {
-	case k.hasTurn:
-	case k.unused():
-		if p.queue.keys[k.name] == k {
-			delete(p.queue.keys, k.name)
-		}
-	case k.mayJoin(p.filling):
-		k.hasTurn = true
-		p.queue.turns = append(p.queue.turns, turn{key: k})
+func (q *queue) reschedule(k *key) {
+	if k.unused() && k.turnIn == nil && q.keys[k.name] == k {
+		delete(q.keys, k.name)
+	}
+	if len(k.items) == 0 || k.blocker != nil {
+		return
+	}
+	if k.batch != nil && k.batch.lane.route != k.items[0].route {
+		k.batch.holdsUpKey = true
+		return
+	}
+	if k.batch != nil && !k.batch.isFilling() {
+		return
+	}
+	if l := q.laneOf(k.items[0]); k.turnIn != l && k.mayJoin(l) {
+		k.turnIn, l.turns = l, append(l.turns, turn{key: k})
+		q.list(l)
 	}
 }
 
-// mayJoin reports whether the next message of k may go into b.
-func (k *key) mayJoin(b *batch) bool {
-	return len(k.items) > 0 && k.blocker == nil && (k.batch == nil || k.batch == b && !k.full)
+// mayJoin reports whether the next message of k may go into the filling batch of l, or else a new one.
+func (k *key) mayJoin(l *lane) bool {
+	return len(k.items) > 0 && k.blocker == nil && k.items[0].route == l.route && (k.batch == nil || k.batch == l.filling && !k.full)
 }
 
 // takeChunk is the most that is moved into a batch under one hold of the lock.
 // It also bounds what a streamed batch holds outside the queue's own limit.
 var takeChunk = Limits{Messages: 256, Bytes: 1 << 20}
 
-// take moves messages from the front of the queue into b, and closes b at a limit.
+// take moves messages from the front of b's lane into b, and closes b at a limit.
 func (p *Proxy) take(b *batch) {
-	q := &p.queue
-	for taken := (Limits{}); len(q.turns) > 0 && !b.closed && !taken.Reaches(takeChunk); {
-		it, k := q.turns[0].item, q.turns[0].key
-		if k != nil && k.mayJoin(b) {
+	l := b.lane
+	for taken := (Limits{}); len(l.turns) > 0 && !b.closed && !taken.Reaches(takeChunk); {
+		it, k := l.turns[0].item, l.turns[0].key
+		if k != nil && k.mayJoin(l) {
 			it = k.items[0]
 		}
 		if it != nil {
@@ -188,13 +189,8 @@ func (p *Proxy) take(b *batch) {
 			p.join(b, it)
 			taken = taken.Plus(it.Lease.Limits)
 		}
-		if k == nil || !k.mayJoin(b) || b.closed {
-			q.turns[0] = turn{}
-			q.turns = q.turns[1:]
-			if k != nil {
-				k.hasTurn = false
-				p.reschedule(k)
-			}
+		if k == nil || !k.mayJoin(l) || b.closed {
+			p.queue.endTurn(l)
 		}
 	}
 }
@@ -233,21 +229,26 @@ func (p *Proxy) leave(b *batch, it *item) {
 
 // requeue puts messages back at the front, in their order.
 func (p *Proxy) requeue(items ...*item) {
-	var turns []turn
+	q := &p.queue
+	turns := map[*lane][]turn{}
 	keyed := map[*key][]*item{}
 	for _, it := range items {
 		if it.key == nil {
-			turns = append(turns, turn{item: it})
+			l := q.laneOf(it)
+			turns[l] = append(turns[l], turn{item: it})
+			q.list(l)
 		} else {
 			keyed[it.key] = append(keyed[it.key], it)
 		}
 	}
-	p.queue.turns = slices.Insert(p.queue.turns, 0, turns...)
+	for l, first := range turns {
+		l.turns = slices.Insert(l.turns, 0, first...)
+	}
 	for _, it := range items {
 		if k := it.key; keyed[k] != nil {
 			k.items = slices.Insert(k.items, 0, keyed[k]...)
 			delete(keyed, k)
-			p.reschedule(k)
+			p.queue.reschedule(k)
 		}
 	}
 }
@@ -269,7 +270,7 @@ func (p *Proxy) handBackKey(k *key, firstID string, now time.Time) {
 		p.resolve(it, Release, 0, now)
 	}
 	k.items = nil
-	p.reschedule(k)
+	p.queue.reschedule(k)
 }
 
 // handBackWhere returns the queued and waiting messages that match. A key's go
@@ -280,13 +281,15 @@ func (p *Proxy) handBackWhere(match func(*item) bool) {
 		p.unstall(it)
 		p.handBack(it, Release, 0, now)
 	}
-	p.queue.turns = slices.DeleteFunc(p.queue.turns, func(t turn) bool {
-		if t.item == nil || !match(t.item) {
-			return false
-		}
-		p.resolve(t.item, Release, 0, now)
-		return true
-	})
+	for _, l := range append(slices.Collect(maps.Values(p.queue.lanes)), &p.queue.plain) {
+		l.turns = slices.DeleteFunc(l.turns, func(t turn) bool {
+			if t.item == nil || !match(t.item) {
+				return false
+			}
+			p.resolve(t.item, Release, 0, now)
+			return true
+		})
+	}
 	for _, k := range p.queue.keys {
 		if k.blocker == nil && slices.ContainsFunc(k.items, match) {
 			p.handBackKey(k, k.items[0].ID, now)

@@ -14,7 +14,7 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 )
 
-var seeds = flag.Int("seeds", 24, "how many random histories to run")
+var seeds = flag.Int("seeds", 30, "how many random histories to run")
 
 // The rig checks order, acks, limits and leaks as each history runs.
 func TestRandomHistoriesKeepTheGuarantees(t *testing.T) {
@@ -34,6 +34,9 @@ func runHistory(r *rig, seed uint64) {
 		return random.IntN(n)
 	}
 	shape := []proxy.Shape{push, appends, {Batch: proxy.Limits{Messages: 40}, Linger: 12 * time.Second, Concurrency: 3, Streams: true}}[seed%3]
+	if !shape.Adaptive && seed%4 < 2 {
+		shape.Route, shape.Routes = byLastDigit, 1+roll(4)
+	}
 	opts := outstanding(deadLetters, []int{0, 0, 3, 50}[roll(4)])
 	refuse := []func(context.Context, []string) error{refuseNamed, refuseUnnamed, nil}[roll(3)]
 	losesLeases := r.upstream != nil && roll(2) == 0

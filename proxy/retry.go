@@ -63,11 +63,7 @@ func (p *Proxy) retry(it *item, op Op, now time.Time) {
 
 // wait keeps a message under its lease until it is due.
 func (p *Proxy) wait(it *item) {
-	if !it.cloned { // or it would keep its whole batch in memory
-		it.Message, it.cloned = it.Clone(), true
-		it.Memory.Release()
-		it.Memory = nil
-	}
+	it.detach()
 	p.stall(it)
 	p.waits.byDue.Push(it.due, it)
 	p.wakeAt(it.due)

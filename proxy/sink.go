@@ -51,7 +51,7 @@ type Shape struct {
 	Batch Limits
 	// Linger is how long after its first message a batch waits for more.
 	Linger time.Duration
-	// Concurrency caps the batches that are uncommitted at once.
+	// Concurrency caps the batches that are uncommitted at once, beside those of further routes.
 	Concurrency int
 	// Adaptive makes concurrency start at MinConcurrency and follow the
 	// destination's capacity. A batch is then one message, and fails after Timeout.
@@ -60,9 +60,19 @@ type Shape struct {
 	Timeout        time.Duration
 	// BufferBytes is the most memory that the sink takes for one batch.
 	BufferBytes int
+	// Route, if set, keeps messages apart: a batch gets those of one route, and up to Routes
+	// batches fill at once. It must be quick. It only groups, so Add still checks what fits.
+	Route  func(*message.Message) Route
+	Routes int
 	// Streams says that Add is done with a message when it returns. The proxy
 	// then keeps only the lease, and hands it back if the batch fails.
 	Streams bool
+}
+
+// A Route is what the messages of one batch have in common. It means something to the sink alone.
+type Route struct {
+	Time int64
+	Kind string
 }
 
 // ErrFull is Add's request to commit the batch and put the message in the next.

@@ -39,6 +39,10 @@ func (p *Proxy) transformed(b *batch, it *item) (*message.Message, error) {
 	case !keep:
 		return nil, errDropped
 	}
+	if p.shape.Route != nil && p.shape.Route(&m) != b.lane.route && !b.probe {
+		it.route = p.shape.Route(&m)
+		return nil, errRerouted
+	}
 	if !p.shape.Streams {
 		b.transformedBytes += m.Size()
 		p.transformedBytes.Add(int64(m.Size()))

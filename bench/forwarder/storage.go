@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"os"
 	"sync"
 	"time"
 
@@ -16,7 +17,7 @@ const (
 	filePeriod   = time.Minute
 )
 
-// cloudStorage writes text files to a bucket, each in one request.
+// cloudStorage writes files to a bucket, each in one request.
 func cloudStorage(ctx context.Context, subscriber *pubsub.Subscriber, bucket string) error {
 	client, err := storage.NewClient(ctx)
 	if err != nil {
@@ -41,16 +42,12 @@ func cloudStorage(ctx context.Context, subscriber *pubsub.Subscriber, bucket str
 }
 
 func upload(ctx context.Context, object *storage.ObjectHandle, messages []*pubsub.Message) error {
-	size := len(messages)
-	for _, m := range messages {
-		size += len(m.Data)
-	}
-	text := make([]byte, 0, size)
-	for _, m := range messages {
-		text = append(append(text, m.Data...), '\n')
+	content, err := formats[os.Getenv("FORWARDER_FORMAT")](messages)
+	if err != nil {
+		return err
 	}
 	w := object.NewWriter(ctx)
-	w.ChunkSize, w.ContentType = 0, "text/plain"
-	_, err := w.Write(text)
+	w.ChunkSize, w.ContentType = 0, "application/octet-stream"
+	_, err = w.Write(content)
 	return errors.Join(err, w.Close())
 }

@@ -26,6 +26,7 @@ type commands struct {
 	Demo     demoCommand     `cmd:"" help:"Run the whole product on sample orders."`
 	Publish  publishCommand  `cmd:"" help:"Publish each line of a file or of standard input."`
 	Check    checkCommand    `cmd:"" help:"Validate the settings, and preview what messages would become."`
+	Schema   schemaCommand   `cmd:"" help:"Print the table schema that fits a topic's schema, or sample messages."`
 	Status   statusCommand   `cmd:"" help:"Show each subscription's state, backlog, rate and last error."`
 	Pause    pauseCommand    `cmd:"" help:"Stop delivering a subscription, and let its messages wait."`
 	Resume   resumeCommand   `cmd:"" help:"Deliver a paused subscription again."`

@@ -65,7 +65,7 @@ func New(prefix, datetimeFormat, suffix string) (*Pattern, error) {
 		return nil, &Error{DatetimeFormat, datetimeFormat, err.Error()}
 	}
 	p := &Pattern{prefix: prefix, suffix: suffix, datetime: datetime}
-	name := p.Name(time.Time{})
+	name := p.Name("", time.Time{})
 
 	parts := []Error{{Part: Prefix, Value: prefix}, {Part: DatetimeFormat, Value: datetimeFormat}, {Part: Suffix, Value: suffix}}
 	for _, part := range parts {
@@ -121,8 +121,9 @@ func parse(format string) ([]token, error) {
 
 // Name returns a new name for a file created at t. It holds 128 random bits,
 // so replicas need not agree on anything to avoid each other's names.
-func (p *Pattern) Name(t time.Time) string {
-	name := []byte(p.prefix)
+// A partition, which may be empty, follows the prefix.
+func (p *Pattern) Name(partition string, t time.Time) string {
+	name := []byte(p.prefix + partition)
 	for _, tok := range p.datetime {
 		if tok.layout == "" {
 			name = append(name, tok.text...)

@@ -28,11 +28,11 @@ func TestName(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		name := p.Name(created)
+		name := p.Name("", created)
 		if got := unique.ReplaceAllString(name, "*"); got != c.want {
 			t.Errorf("format %q: got %s, want %s", c.format, got, c.want)
 		}
-		if name == p.Name(created) {
+		if name == p.Name("", created) {
 			t.Errorf("%s was given twice", name)
 		}
 	}
@@ -80,7 +80,7 @@ func FuzzAcceptedPatternsMakeLegalNames(f *testing.F) {
 		if err != nil {
 			return
 		}
-		name := p.Name(created)
+		name := p.Name("", created)
 		legal := len(name) <= maxBytes && utf8.ValidString(name) && !strings.ContainsAny(name, "\r\n") &&
 			!strings.HasPrefix(name, reservedPrefix) && !strings.HasSuffix(name, "/")
 		if !legal || !strings.HasPrefix(name, prefix) || !strings.HasSuffix(name, suffix) {

@@ -18,6 +18,7 @@ import (
 	"github.com/sidepost/sidepost/sinks/bigquery"
 	"github.com/sidepost/sidepost/sinks/push"
 	"github.com/sidepost/sidepost/sinks/storage"
+	"github.com/sidepost/sidepost/sinks/storage/format"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
@@ -166,9 +167,12 @@ func (o *Opener) openBigQuery(sub config.Subscription, schemas topicschema.Topic
 }
 
 func (o *Opener) openStorage(sub config.Subscription, schemas topicschema.Topic) (*Destination, error) {
+	d := sub.Delivery
 	sink, err := storage.New(storage.Options{
 		Subscription: sub.GetName(),
 		Config:       sub.GetCloudStorageConfig(),
+		Format:       format.Options{Parquet: d.Parquet(), Columns: d.FileColumns, Base64Decimals: d.Base64Decimals, Compression: d.FileCompression},
+		Partitioning: storage.Partitioning{By: d.FilePartitionBy, Attribute: d.FilePartitionAttribute},
 		Schemas:      schemas,
 		Endpoint:     o.Config.CloudStorageEndpoint,
 		Dir:          o.Config.CloudStorageDir,

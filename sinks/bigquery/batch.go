@@ -80,7 +80,10 @@ func (b *batch) Add(m *message.Message) error {
 	switch size := wire.FieldSize(len(buffer) - len(b.buffer)); {
 	case size > b.table.room:
 		return &proxy.Refused{Reason: fmt.Sprintf("the row takes %d bytes, and a request to BigQuery has room for %d", size, b.table.room)}
-	case len(b.ends) > 0 && (b.size+size > b.table.room || info.CDC != b.cdc):
+	case len(b.ends) > 0 && info.CDC != b.cdc:
+		b.sink.mixed.Store(true)
+		return proxy.ErrFull
+	case len(b.ends) > 0 && b.size+size > b.table.room:
 		return proxy.ErrFull
 	case info.CDC && !b.claimKey(m.OrderingKey) && !info.Sequenced:
 		// Within one append, only sequence numbers order the changes to a row.

@@ -3,6 +3,7 @@
 package bigquery
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"sync"
@@ -74,6 +75,7 @@ type Sink struct {
 
 	batches sync.Pool
 	dropped atomic.Uint64
+	mixed   atomic.Bool // changes and plain rows have met in a batch
 }
 
 // New returns a Sink. It touches neither the network nor the disk.
@@ -100,9 +102,19 @@ func (s *Sink) Shape() proxy.Shape {
 	return proxy.Shape{
 		Batch:       proxy.Limits{Messages: 1000, Bytes: 1_000_000},
 		Linger:      5 * time.Millisecond,
-		Concurrency: 4,
+		Concurrency: 3,
 		BufferBytes: 2 << 20,
+		Route:       s.route,
+		Routes:      2,
 	}
+}
+
+// route guesses from the payload's bytes which messages are changes, since those need an append of their own.
+func (s *Sink) route(m *message.Message) proxy.Route {
+	if s.mixed.Load() && (bytes.Contains(m.Data, []byte("UPSERT")) || bytes.Contains(m.Data, []byte("DELETE"))) {
+		return proxy.Route{Kind: "changes"}
+	}
+	return proxy.Route{}
 }
 
 // Open implements [proxy.Sink].

@@ -111,6 +111,7 @@ type compiler struct {
 	Mismatch
 	columns  int
 	halfEven []string
+	file     bool
 }
 
 func (b *compiler) record(prefix string, fields []*storagepb.TableFieldSchema, depth int) *record {
@@ -170,6 +171,9 @@ func (b *compiler) add(r *record, f *storagepb.TableFieldSchema, depth int) *col
 		c.fields = b.record(c.path+".", []*storagepb.TableFieldSchema{{Name: "start", Type: element}, {Name: "end", Type: element}}, depth)
 	case c.kind == typeNumeric || c.kind == typeBigNumeric:
 		whole, scale := decimalDigits(c.kind)
+		if b.file && c.precision == 0 && c.kind == typeBigNumeric { // a part of BigQuery's range has a 77th digit
+			c.precision, c.scale = 76, scale
+		}
 		if c.scale < 0 || c.scale > scale || c.precision < c.scale || c.precision-c.scale > whole {
 			b.addf("column %q cannot have precision %d and scale %d", c.path, c.precision, c.scale)
 		}

@@ -46,7 +46,7 @@ func (e *Encoder) jsonObject(r *record) error {
 		}
 		if c == nil || c.role == roleMetadata {
 			if !e.table.dropUnknown {
-				return unknownKey(r, key, c)
+				return e.table.unknownKey(r, key, c)
 			}
 			e.info.Dropped++
 			s.skip(maxJSONDepth)
@@ -73,13 +73,17 @@ func (e *Encoder) jsonObject(r *record) error {
 	return nil
 }
 
-func unknownKey(r *record, key string, metadata *column) error {
+func (t *Table) unknownKey(r *record, key string, metadata *column) error {
+	orDrop := " or set drop_unknown_fields"
+	if t.file {
+		orDrop = ", or remove the key with a transform"
+	}
 	if metadata != nil {
-		return metadata.refuse("write_metadata fills it, so the message cannot: rename the key or set drop_unknown_fields")
+		return metadata.refuse("write_metadata fills it, so the message cannot: rename the key" + orDrop)
 	}
 	return &Error{
 		Column:         r.prefix + strings.Clone(shorten(key)), // key is borrowed
-		Reason:         "the table has no such column: add it or set drop_unknown_fields",
+		Reason:         "the table has no such column: add it" + orDrop,
 		SchemaMismatch: true,
 	}
 }

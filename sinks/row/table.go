@@ -18,6 +18,8 @@ type Options struct {
 	Config       *pubsubpb.BigQueryConfig
 	// Base64Decimals reads base64 in a decimal column as BigQuery's byte form.
 	Base64Decimals bool
+	// File says that the rows go to a file, which takes no changes.
+	File bool
 }
 
 // A Schema is a table's columns.
@@ -48,6 +50,7 @@ type Table struct {
 	columns        int // at every depth
 	mode           mode
 	dropUnknown    bool
+	file           bool
 	base64Decimals bool
 	metadata       *metadata // nil unless it is written
 
@@ -55,13 +58,13 @@ type Table struct {
 	data   *column
 	noData Mismatch
 
-	changeType *column // nil in modeData
+	changeType *column // nil in modeData, and for a file
 }
 
 // NewTable compiles s. Its error is a *Mismatch.
 func NewTable(s Schema, o Options) (*Table, error) {
-	b := compiler{halfEven: s.HalfEven}
-	t := &Table{root: b.record("", s.GetFields(), 0), dropUnknown: o.Config.GetDropUnknownFields(), base64Decimals: o.Base64Decimals}
+	b := compiler{halfEven: s.HalfEven, file: o.File}
+	t := &Table{root: b.record("", s.GetFields(), 0), dropUnknown: o.Config.GetDropUnknownFields(), base64Decimals: o.Base64Decimals, file: o.File}
 	switch {
 	case o.Config.GetUseTableSchema():
 		t.mode = modeTableSchema
@@ -74,7 +77,7 @@ func NewTable(s Schema, o Options) (*Table, error) {
 	t.findData()
 	if t.mode == modeData {
 		b.Problems = append(b.Problems, t.noData.Problems...)
-	} else {
+	} else if !o.File {
 		t.changeType = b.add(t.root, &storagepb.TableFieldSchema{Name: "_CHANGE_TYPE", Type: typeString}, 0)
 		t.changeType.role = roleChangeType
 		b.add(t.root, &storagepb.TableFieldSchema{Name: "_CHANGE_SEQUENCE_NUMBER", Type: typeString}, 0).role = roleChangeSequence

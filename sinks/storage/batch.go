@@ -10,17 +10,22 @@ import (
 
 // A batch is one file.
 type batch struct {
-	stream   *stream
-	records  *format.Writer
-	maxBytes int64
-	empty    bool
+	sink    *Sink
+	stream  *stream
+	records format.Writer
+	// partition is that of the first message, unless the file was named beforehand.
+	partition int64
+	named     bool
+	maxBytes  int64
+	empty     bool
 }
 
+// newBatch takes the name of a file that is written again, or else none.
 func newBatch(ctx context.Context, s *Sink, name string) *batch {
 	ctx, cancel := s.untilClosed(ctx)
 	o := object{name: name, contentType: s.format.ContentType()}
 	stream := newStream(ctx, cancel, o, s.store)
-	return &batch{stream: stream, records: s.format.NewWriter(ctx, stream), maxBytes: s.config.GetMaxBytes(), empty: true}
+	return &batch{sink: s, named: name != "", stream: stream, records: s.format.NewWriter(ctx, stream), maxBytes: s.config.GetMaxBytes(), empty: true}
 }
 
 // Add implements [proxy.Batch]. As at Google, the message that passes the byte
@@ -29,7 +34,17 @@ func (b *batch) Add(m *message.Message) error {
 	if b.Full() {
 		return proxy.ErrFull
 	}
-	err := b.records.Add(m)
+	partition, err := b.sink.partitioning.startOf(m)
+	switch {
+	case b.named:
+	case err != nil:
+		return err
+	case b.empty:
+		b.partition, b.stream.object.name = partition, b.sink.newName(partition)
+	case partition != b.partition:
+		return proxy.ErrFull
+	}
+	err = b.records.Add(m)
 	b.empty = b.empty && err != nil
 	return err
 }

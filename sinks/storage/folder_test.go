@@ -61,7 +61,7 @@ func TestFileAppearsWholeOrNotAtAll(t *testing.T) {
 	sink := newSink(t, Options{Dir: dir, Config: &pubsubpb.CloudStorageConfig{FilenamePrefix: "a/b/"}})
 	messages, want := filler(3 * chunkSize)
 	ctx, cancel := context.WithCancel(t.Context())
-	kept, abandoned := newBatch(t.Context(), sink, sink.names.Name(time.Now())), newBatch(ctx, sink, sink.names.Name(time.Now()))
+	kept, abandoned := newBatch(t.Context(), sink, ""), newBatch(ctx, sink, "")
 	for _, m := range messages {
 		must(t, errors.Join(kept.Add(m), abandoned.Add(m)))
 	}

@@ -193,7 +193,7 @@ func TestCredentials(t *testing.T) {
 
 func TestByteLimitCountsTheFile(t *testing.T) {
 	sink, server := newBucket(t, &pubsubpb.CloudStorageConfig{MaxBytes: 1000})
-	b := newBatch(t.Context(), sink, sink.names.Name(time.Now()))
+	b := newBatch(t.Context(), sink, "")
 	m := &message.Message{Data: []byte("123456789")}
 	for range 100 {
 		if err := b.Add(m); err != nil {
@@ -224,7 +224,7 @@ func TestFillingOverlapsTheUploadUntilClose(t *testing.T) {
 	sink, server := newBucket(t, nil)
 	stall, reached, _ := storagetest.Stall()
 	server.FailWrites(stall)
-	b := newBatch(t.Context(), sink, sink.names.Name(time.Now()))
+	b := newBatch(t.Context(), sink, "")
 	messages, _ := filler(2 * chunkSize)
 	for _, m := range messages {
 		if err := b.Add(m); err != nil {
@@ -255,12 +255,12 @@ func BenchmarkText(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			sink := newSink(b, Options{Config: &pubsubpb.CloudStorageConfig{MaxBytes: maxBytes}, EmulatorHost: server.URL})
 			b.ReportAllocs()
-			file := newBatch(b.Context(), sink, sink.names.Name(time.Now()))
+			file := newBatch(b.Context(), sink, "")
 			for b.Loop() {
 				err := file.Add(m)
 				if file.Full() {
 					err = file.Commit()
-					file = newBatch(b.Context(), sink, sink.names.Name(time.Now()))
+					file = newBatch(b.Context(), sink, "")
 				}
 				if err != nil {
 					b.Fatal(err)

@@ -20,13 +20,19 @@ import (
 	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
-const defaultMaxDuration = 5 * time.Minute
+const (
+	defaultMaxDuration = 5 * time.Minute
+	// maxOpenFiles covers a day of hours.
+	maxOpenFiles = 32
+)
 
 // Options describe a Sink.
 type Options struct {
 	// Subscription is the full name, for the subscription_name field.
 	Subscription string
 	Config       *pubsubpb.CloudStorageConfig
+	Format       format.Options
+	Partitioning Partitioning
 	// Schemas gives the topic's schema. Nil means that it has none.
 	Schemas topicschema.Topic
 	// Endpoint, if set, is a host:port of Google's to use instead of the global one.
@@ -60,12 +66,13 @@ type destination interface {
 
 // A Sink is a [proxy.Sink] for one bucket.
 type Sink struct {
-	config      *pubsubpb.CloudStorageConfig
-	names       *filename.Pattern
-	format      *format.Format
-	destination destination
-	ctx         context.Context // ends with Close
-	cancel      context.CancelFunc
+	config       *pubsubpb.CloudStorageConfig
+	names        *filename.Pattern
+	format       *format.Format
+	partitioning Partitioning
+	destination  destination
+	ctx          context.Context // ends with Close
+	cancel       context.CancelFunc
 
 	// usable says that the destination worked when it was last tried.
 	usable atomic.Bool
@@ -81,9 +88,14 @@ func New(opts Options) (*Sink, error) {
 	if opts.Schemas == nil {
 		opts.Schemas = topicschema.New(topicschema.Options{})
 	}
-	s := &Sink{config: config, names: names, format: format.New(opts.Subscription, config, opts.Schemas)}
+	s := &Sink{config: config, names: names, partitioning: opts.Partitioning}
+	s.format, err = format.New(opts.Subscription, config, opts.Format, opts.Schemas)
+	_, tooLong := filename.New(config.GetFilenamePrefix()+s.partitioning.folder(0), config.GetFilenameDatetimeFormat(), config.GetFilenameSuffix())
+	if err := cmp.Or(err, s.partitioning.check(), tooLong); err != nil {
+		return nil, err
+	}
 	if opts.Dir != "" {
-		s.destination, err = newFolder(opts.Dir, config.GetBucket(), names.Name(time.Now()))
+		s.destination, err = newFolder(opts.Dir, config.GetBucket(), s.newName(0))
 	} else {
 		s.destination, err = newService(opts)
 	}
@@ -96,19 +108,17 @@ func New(opts Options) (*Sink, error) {
 
 // Shape implements [proxy.Sink]. One file is finalized while the next fills.
 func (s *Sink) Shape() proxy.Shape {
-	limits := proxy.Limits{Messages: int(s.config.GetMaxMessages())}
-	// The proxy counts attributes and undecoded data, so its count would close
-	// files early in the formats that drop or shrink those.
-	if avro := s.config.GetAvroConfig(); avro.GetWriteMetadata() && !avro.GetUseTopicSchema() {
-		limits.Bytes = int(s.config.GetMaxBytes())
-	}
-	return proxy.Shape{
-		Batch:       limits,
+	shape := proxy.Shape{
+		Batch:       proxy.Limits{Messages: int(s.config.GetMaxMessages())}, // bytes are the batch's to count
 		Linger:      cmp.Or(s.config.GetMaxDuration().AsDuration(), defaultMaxDuration),
 		Concurrency: 2,
-		BufferBytes: 2*chunkSize + blockSize,
+		BufferBytes: 2*chunkSize + s.format.BufferBytes(),
 		Streams:     true,
 	}
+	if s.partitioning.By != "" || s.format.FollowsRevisions() {
+		shape.Route, shape.Routes = s.route, maxOpenFiles
+	}
+	return shape
 }
 
 // Open implements [proxy.Sink]. It probes a destination that is not known to
@@ -119,7 +129,7 @@ func (s *Sink) Open(ctx context.Context) (proxy.Batch, error) {
 			return nil, err
 		}
 	}
-	return newBatch(ctx, s, s.names.Name(time.Now())), nil
+	return newBatch(ctx, s, ""), nil
 }
 
 // Settle implements [proxy.Settler]. It writes the file again, on condition that it does
@@ -156,7 +166,7 @@ func (s *Sink) CheckFormat(ctx context.Context) error { return s.format.Check(ct
 func (s *Sink) probe(ctx context.Context) error {
 	ctx, cancel := s.untilClosed(ctx)
 	defer cancel()
-	err := s.destination.probe(ctx, s.names.Name(time.Now()))
+	err := s.destination.probe(ctx, s.newName(0))
 	s.usable.Store(err == nil)
 	return err
 }
@@ -178,11 +188,19 @@ func (s *Sink) untilClosed(ctx context.Context) (context.Context, context.Cancel
 // Preview returns a sample file name and the record that m would become, and
 // writes nothing. Its errors are those of [proxy.Batch.Add].
 func (s *Sink) Preview(ctx context.Context, m *message.Message) (string, error) {
+	partition, err := s.partitioning.startOf(m)
+	if err != nil {
+		return "", err
+	}
 	record, err := s.format.Preview(ctx, m)
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("gs://%s/%s\n%s", s.config.GetBucket(), s.names.Name(time.Now()), record), nil
+	return fmt.Sprintf("gs://%s/%s\n%s", s.config.GetBucket(), s.newName(partition), record), nil
+}
+
+func (s *Sink) newName(partition int64) string {
+	return s.names.Name(s.partitioning.folder(partition), time.Now())
 }
 
 // Close abandons the open files and closes the connections, without waiting

@@ -2,7 +2,6 @@ package demo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -29,22 +28,31 @@ func (b bucket) subscription() string {
 func (b bucket) variables() []string { return []string{"SIDEPOST_CLOUD_STORAGE_DIR=" + b.dir} }
 
 func (b bucket) show(ctx context.Context, out io.Writer, _ *run) error {
-	folder := filepath.Join(b.dir, bucketName)
-	files, err := os.ReadDir(folder)
-	for ; len(files) == 0; files, err = os.ReadDir(folder) {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
-			return fmt.Errorf("no file reached the bucket: %w", errors.Join(context.Cause(ctx), err))
-		}
+	file, err := awaitFile(ctx, filepath.Join(b.dir, bucketName, "*"))
+	if err != nil {
+		return err
 	}
-	text, err := os.ReadFile(filepath.Join(folder, files[0].Name()))
+	text, err := os.ReadFile(file)
 	if err != nil {
 		return err
 	}
 	if string(text) != strings.Join(orders, "\n")+"\n" {
 		return fmt.Errorf("the file holds %q, not the orders", text)
 	}
-	fmt.Fprintf(out, "\nWritten to the Cloud Storage bucket %s, here a local folder:\n  %s, with all %d orders\n", bucketName, files[0].Name(), len(orders))
+	fmt.Fprintf(out, "\nWritten to the Cloud Storage bucket %s, here a local folder:\n  %s, with all %d orders\n", bucketName, filepath.Base(file), len(orders))
 	return nil
+}
+
+// awaitFile returns the first file that matches a pattern.
+func awaitFile(ctx context.Context, pattern string) (string, error) {
+	for {
+		if files, _ := filepath.Glob(pattern); len(files) > 0 { // the pattern is well formed
+			return files[0], nil
+		}
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return "", fmt.Errorf("no file reached the bucket: %w", context.Cause(ctx))
+		}
+	}
 }

@@ -68,8 +68,9 @@ func Run(ctx context.Context, out, logs io.Writer) error {
 			return err
 		}
 		archive := bucket{filepath.Join(dir, "buckets"), len(orders)}
-		return withSidecar(ctx, dir, logs, []declaration{app, sales, archive}, func(r *run) error {
-			return r.tell(ctx, out, app, sales, archive)
+		typed := lake{archive.dir, sales.schemaFile()}
+		return withSidecar(ctx, dir, logs, []declaration{app, sales, archive, typed}, func(r *run) error {
+			return r.tell(ctx, out, app, sales, archive, typed)
 		})
 	})
 }

@@ -30,8 +30,10 @@ const (
 type table struct{ dir string }
 
 func newTable(dir string) (table, error) {
-	return table{dir}, os.WriteFile(filepath.Join(dir, tableName+".schema.json"), []byte(tableSchema), 0o600)
+	return table{dir}, os.WriteFile(table{dir}.schemaFile(), []byte(tableSchema), 0o600)
 }
+
+func (t table) schemaFile() string { return filepath.Join(t.dir, tableName+".schema.json") }
 
 func (table) subscription() string {
 	return "{name: orders-table, topic: orders, bigqueryConfig: {table: " + tableName + ", useTableSchema: true}, deadLetterPolicy: {deadLetterTopic: orders-dead}}"

@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+
+	"github.com/hamba/avro/v2/ocf"
 
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
@@ -27,7 +30,7 @@ const (
 func order() record { return record{"id": int64(9007199254740993), "to": record{"city": "Zoë"}} }
 
 var (
-	text   = format.New(subscription, &pubsubpb.CloudStorageConfig{}, nil)
+	text   = newFormat(&pubsubpb.CloudStorageConfig{}, format.Options{}, nil)
 	orders = topicOf(pubsubpb.Schema_AVRO, orderV1)
 )
 
@@ -210,5 +213,32 @@ func BenchmarkAdd(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestCompressedAvroIsReadByAnotherLibrary(t *testing.T) {
+	config := &pubsubpb.CloudStorageConfig{OutputFormat: &pubsubpb.CloudStorageConfig_AvroConfig_{AvroConfig: &pubsubpb.CloudStorageConfig_AvroConfig{}}}
+	for _, compression := range []string{"gzip", "zstd", "snappy"} {
+		var file bytes.Buffer
+		w := newFormat(config, format.Options{Compression: compression}, nil).NewWriter(t.Context(), &file)
+		sizes := []int{1, 200_000, 200_000, 600_000, 0}
+		for _, size := range sizes {
+			if err := w.Add(&message.Message{Data: bytes.Repeat([]byte("x"), size)}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if before := w.Size(); w.Close() != nil || before < 1e6 || file.Len() > 1e5 {
+			t.Fatalf("%s: %d bytes became %d", compression, before, file.Len())
+		}
+		decoder, err := ocf.NewDecoder(&file)
+		var got []int
+		for err == nil && decoder.HasNext() {
+			var r record
+			err = decoder.Decode(&r)
+			got = append(got, bytes.Count(r["data"].([]byte), []byte("x")))
+		}
+		if err != nil || !slices.Equal(got, sizes) {
+			t.Errorf("%s: read %v, %v", compression, got, err)
+		}
 	}
 }

@@ -26,7 +26,7 @@ type record = map[string]any
 
 func avroFormat(metadata bool, topic topicschema.Topic) *format.Format {
 	options := &pubsubpb.CloudStorageConfig_AvroConfig{WriteMetadata: metadata, UseTopicSchema: topic != nil}
-	return format.New(subscription, &pubsubpb.CloudStorageConfig{OutputFormat: &pubsubpb.CloudStorageConfig_AvroConfig_{AvroConfig: options}}, topic)
+	return newFormat(&pubsubpb.CloudStorageConfig{OutputFormat: &pubsubpb.CloudStorageConfig_AvroConfig_{AvroConfig: options}}, format.Options{}, topic)
 }
 
 // topicOf returns a topic whose revisions have their definitions as IDs.
@@ -104,4 +104,12 @@ func wantRecords(t *testing.T, file []byte, want ...record) string {
 		t.Fatalf("the file goes on after its last record: %v, %v", hamba.Error(), linkedin.Err())
 	}
 	return hamba.Schema().(avro.NamedSchema).FullName()
+}
+
+func newFormat(config *pubsubpb.CloudStorageConfig, opts format.Options, topic topicschema.Topic) *format.Format {
+	f, err := format.New(subscription, config, opts, topic)
+	if err != nil {
+		panic(err)
+	}
+	return f
 }

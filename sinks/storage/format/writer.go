@@ -24,7 +24,23 @@ type file interface {
 }
 
 // A Writer encodes one file. One goroutine uses it.
-type Writer struct {
+type Writer interface {
+	// Add encodes m, and keeps nothing of it. The file is intact and without m after a
+	// *proxy.Refused, which says that m does not fit its schema, and after proxy.ErrFull,
+	// which says that m has another revision than the file. Any other error is from
+	// the underlying writer or from looking up a schema.
+	Add(m *message.Message) error
+	// Size returns the length of what has been added, before compression.
+	Size() int64
+	// Close writes the rest of the file, and leaves the underlying writer open. No
+	// Add may follow. An abandoned file need not be closed.
+	Close() error
+}
+
+var avroCodecs = map[string]avro.Codec{"none": avro.Uncompressed, "gzip": avro.Deflate, "zstd": avro.Zstandard, "snappy": avro.Snappy}
+
+// A recordWriter writes text or Avro.
+type recordWriter struct {
 	ctx     context.Context
 	out     io.Writer
 	encoder encoder
@@ -37,15 +53,14 @@ type Writer struct {
 
 // NewWriter starts a file. Nothing reaches w before a message is accepted,
 // and w should buffer small writes. Looking up a schema ends with ctx.
-func (f *Format) NewWriter(ctx context.Context, w io.Writer) *Writer {
-	return &Writer{ctx: ctx, out: w, encoder: encoder{Format: f}}
+func (f *Format) NewWriter(ctx context.Context, w io.Writer) Writer {
+	if f.parquet != nil {
+		return &parquetWriter{ctx: ctx, out: w, format: f.parquet}
+	}
+	return &recordWriter{ctx: ctx, out: w, encoder: encoder{Format: f}}
 }
 
-// Add encodes m, and keeps nothing of it. The file is intact and without m
-// after a *proxy.Refused, which says that m does not fit its schema, and after
-// proxy.ErrFull, which says that m has another revision than the file. Any other
-// error is from the underlying writer or from looking up a schema.
-func (w *Writer) Add(m *message.Message) error {
+func (w *recordWriter) Add(m *message.Message) error {
 	r := record{head: m.Data, tail: newline}
 	if w.encoder.avro {
 		var err error
@@ -64,28 +79,25 @@ func (w *Writer) Add(m *message.Message) error {
 	return w.file.Append(r.head, r.tail)
 }
 
-func (w *Writer) start(first record) (err error) {
+func (w *recordWriter) start(first record) (err error) {
 	w.revision = first.revision
 	if w.encoder.avro {
 		w.buffer = recycle.Get(blockBytes)
-		w.file, err = avro.NewContainer(w.out, first.definition, w.buffer)
+		w.file, err = avro.NewContainer(w.out, first.definition, avroCodecs[w.encoder.compression], w.buffer)
 	} else {
-		w.file = &textFile{w: w.out}
+		w.file = newTextFile(w.out, w.encoder.compression)
 	}
 	return err
 }
 
-// Size returns the length that the file has once it is closed.
-func (w *Writer) Size() int64 {
+func (w *recordWriter) Size() int64 {
 	if w.file == nil {
 		return 0
 	}
 	return w.file.Size()
 }
 
-// Close writes the rest of the file, and leaves the underlying writer open. No
-// Add may follow. An abandoned file need not be closed.
-func (w *Writer) Close() error {
+func (w *recordWriter) Close() error {
 	if w.file == nil {
 		return nil
 	}
@@ -94,24 +106,3 @@ func (w *Writer) Close() error {
 	w.buffer = nil
 	return err
 }
-
-// A textFile has no framing, and so needs no buffer of its own.
-type textFile struct {
-	w    io.Writer
-	size int64
-	err  error // the first, after which the file is torn
-}
-
-func (t *textFile) Append(head, tail []byte) error {
-	t.size += int64(len(head) + len(tail))
-	for _, b := range [...][]byte{head, tail} {
-		if t.err == nil {
-			_, t.err = t.w.Write(b)
-		}
-	}
-	return t.err
-}
-
-func (t *textFile) Flush() error { return t.err }
-
-func (t *textFile) Size() int64 { return t.size }
