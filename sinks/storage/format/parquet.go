@@ -10,6 +10,7 @@ import (
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/compress"
+	"github.com/parquet-go/parquet-go/compress/zstd"
 
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
@@ -27,7 +28,12 @@ const (
 	maxLayouts = 32
 )
 
-var parquetCodecs = map[string]compress.Codec{"none": &parquet.Uncompressed, "gzip": &parquet.Gzip, "zstd": &parquet.Zstd, "snappy": &parquet.Snappy}
+var parquetCodecs = map[string]compress.Codec{
+	"none":   &parquet.Uncompressed,
+	"gzip":   &parquet.Gzip,
+	"snappy": &parquet.Snappy,
+	"zstd":   &zstd.Codec{Level: zstd.SpeedFastest}, // level 1, as Arrow writes
+}
 
 // A parquetFormat makes each message a BigQuery row first, so that types and refusals are the same.
 type parquetFormat struct {
