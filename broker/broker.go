@@ -157,11 +157,3 @@ func byName[R, D any](resources map[string]R, describe func(R) D) (all []D) {
 	}
 	return all
 }
-
-func notFound(kind, name string) error {
-	return status.Errorf(codes.NotFound, "%s %s does not exist", kind, name)
-}
-
-func alreadyExists(kind, name string) error {
-	return status.Errorf(codes.AlreadyExists, "%s %s already exists", kind, name)
-}

@@ -8,6 +8,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/rules/relation"
 )
 
 // unsetEtag is the etag of a policy that was never set: "ACAB" in JSON, as at Google.
@@ -51,7 +53,7 @@ func (b *Broker) policy(name string) (id uint64, policy *iampb.Policy, err error
 	} else if s, ok := b.schemas[name]; ok {
 		id = s.id
 	} else {
-		return 0, nil, notFound("resource", name)
+		return 0, nil, relation.NotFound("resource", name)
 	}
 	if policy, ok := b.policies[id]; ok {
 		return id, proto.CloneOf(policy), nil

@@ -1,14 +1,13 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/sidepost/sidepost/broker/seglog"
@@ -16,7 +15,7 @@ import (
 	"github.com/sidepost/sidepost/internal/wake"
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
-	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/relation"
 )
 
 const (
@@ -51,13 +50,7 @@ func (s *Subscription) OpenStream(limit Room, deadline time.Duration) (*Stream, 
 }
 
 func (s *Subscription) pullable() error {
-	if err := s.usable(); err != nil {
-		return err
-	}
-	if rules.HasDestination(s.Settings()) {
-		return status.Errorf(codes.FailedPrecondition, "%s is a push or export subscription; clear its destination to pull from it", s.name)
-	}
-	return nil
+	return cmp.Or(s.usable(), relation.CheckPullable(s.Settings()))
 }
 
 // Close ends the stream.

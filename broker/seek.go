@@ -9,6 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/sidepost/sidepost/rules/relation"
 )
 
 // SeekToTime makes the messages published before t acked, and the retained ones from t on unacked.
@@ -130,7 +132,7 @@ func (s *Subscription) SeekToSnapshot(name string) error {
 	defer s.broker.writing.Unlock()
 	n := s.broker.snapshots[name]
 	if n == nil {
-		return notFound("snapshot", name)
+		return relation.NotFound("snapshot", name)
 	}
 	if n.topic != s.topic {
 		return status.Errorf(codes.FailedPrecondition, "%s is a snapshot of another topic than that of %s", name, s.name)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/sidepost/sidepost/internal/wire"
+	"github.com/sidepost/sidepost/rules/relation"
 )
 
 // A snapshot lasts until its oldest message is snapshotLife old.
@@ -60,7 +61,7 @@ func (b *Broker) CreateSnapshot(settings *pubsubpb.Snapshot, s *Subscription) (*
 	b.writing.Lock()
 	defer b.writing.Unlock()
 	if b.snapshots[settings.GetName()] != nil {
-		return nil, alreadyExists("snapshot", settings.GetName())
+		return nil, relation.AlreadyExists("snapshot", settings.GetName())
 	}
 	now := time.Now()
 	if err := s.dropExpired(now); err != nil {
@@ -97,7 +98,7 @@ func (b *Broker) Snapshot(name string) (*pubsubpb.Snapshot, error) {
 	if n := b.snapshots[name]; n != nil {
 		return n.describe(), nil
 	}
-	return nil, notFound("snapshot", name)
+	return nil, relation.NotFound("snapshot", name)
 }
 
 // Snapshots describes every snapshot, by name.
@@ -113,7 +114,7 @@ func (b *Broker) LabelSnapshot(name string, labels map[string]string) (*pubsubpb
 	defer b.writing.Unlock()
 	n := b.snapshots[name]
 	if n == nil {
-		return nil, notFound("snapshot", name)
+		return nil, relation.NotFound("snapshot", name)
 	}
 	settings := proto.CloneOf(n.settings)
 	settings.Labels = labels
@@ -131,7 +132,7 @@ func (b *Broker) DeleteSnapshot(name string) error {
 func (b *Broker) deleteSnapshot(name string) error {
 	n := b.snapshots[name]
 	if n == nil {
-		return notFound("snapshot", name)
+		return relation.NotFound("snapshot", name)
 	}
 	return b.change(func() {
 		delete(b.snapshots, name)

@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -8,11 +10,10 @@ import (
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/rules/filter"
+	"github.com/sidepost/sidepost/rules/relation"
 	"github.com/sidepost/sidepost/rules/transform"
 )
 
@@ -98,7 +99,7 @@ func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Orig
 		return nil, ErrClosed
 	}
 	if b.subscriptions[settings.GetName()] != nil {
-		return nil, alreadyExists("subscription", settings.GetName())
+		return nil, relation.AlreadyExists("subscription", settings.GetName())
 	}
 	t, err := b.topic(settings.GetTopic())
 	if err != nil {
@@ -123,13 +124,8 @@ func (b *Broker) CreateSubscription(settings *pubsubpb.Subscription, origin Orig
 	return s, nil
 }
 
-// checkDeadLetterTopic requires a newly named dead-letter topic to exist.
 func (b *Broker) checkDeadLetterTopic(settings, before *pubsubpb.Subscription) error {
-	name := settings.GetDeadLetterPolicy().GetDeadLetterTopic()
-	if name == "" || name == before.GetDeadLetterPolicy().GetDeadLetterTopic() || b.topics[name] != nil {
-		return nil
-	}
-	return notFound("dead-letter topic", name)
+	return relation.CheckDeadLetterTopic(settings, before, func(topic string) bool { return b.topics[topic] != nil })
 }
 
 // Subscription finds a subscription by name.
@@ -139,7 +135,7 @@ func (b *Broker) Subscription(name string) (*Subscription, error) {
 	if s := b.subscriptions[name]; s != nil {
 		return s, nil
 	}
-	return nil, notFound("subscription", name)
+	return nil, relation.NotFound("subscription", name)
 }
 
 // Subscriptions returns every subscription, by name.
@@ -198,7 +194,7 @@ func (b *Broker) deleteSubscription(s *Subscription) error {
 		delete(b.policies, s.id)
 		attached := slices.DeleteFunc(slices.Clone(s.topic.subscriptions()), func(other *Subscription) bool { return other == s })
 		s.topic.attached.Store(&attached)
-		s.end(notFound("subscription", s.name))
+		s.end(relation.NotFound("subscription", s.name))
 	}, writes...)
 }
 
@@ -232,12 +228,7 @@ func (s *Subscription) end(reason error) {
 }
 
 // usable reports why messages cannot be leased or settled.
-func (s *Subscription) usable() error {
-	if s.ended == nil && s.Settings().GetDetached() {
-		return status.Errorf(codes.FailedPrecondition, "subscription %s is detached", s.name)
-	}
-	return s.ended
-}
+func (s *Subscription) usable() error { return cmp.Or(s.ended, relation.CheckAttached(s.Settings())) }
 
 // checkUsable is usable, and takes the lock.
 func (s *Subscription) checkUsable() error {
@@ -266,13 +257,13 @@ func (s *Subscription) Settings() *pubsubpb.Subscription { return s.settings.Loa
 
 // A Generation changes when a name comes to mean another backlog: after a
 // seek, or when a subscription is deleted and made again.
-type Generation struct{ id, epoch uint64 }
+type Generation string
 
 // Generation returns the current one. A [Consumer] serves only the one it began in.
 func (s *Subscription) Generation() Generation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Generation{s.id, s.backlog.epoch}
+	return Generation(fmt.Sprint(s.id, ".", s.backlog.epoch))
 }
 
 // Topic returns the settings of its topic, which must not be modified.

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/broker/seglog"
+	"github.com/sidepost/sidepost/rules/relation"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -92,7 +93,7 @@ func (b *Broker) topic(name string) (*topic, error) {
 	if t := b.topics[name]; t != nil {
 		return t, nil
 	}
-	return nil, notFound("topic", name)
+	return nil, relation.NotFound("topic", name)
 }
 
 // CreateTopic adds a topic, and keeps settings.
@@ -100,7 +101,7 @@ func (b *Broker) CreateTopic(settings *pubsubpb.Topic) error {
 	b.writing.Lock()
 	defer b.writing.Unlock()
 	if b.topics[settings.GetName()] != nil {
-		return alreadyExists("topic", settings.GetName())
+		return relation.AlreadyExists("topic", settings.GetName())
 	}
 	if err := b.checkSchemaSettings(settings, nil); err != nil {
 		return err
@@ -166,9 +167,9 @@ func (b *Broker) DeleteTopic(name string) error {
 	if err != nil {
 		return err
 	}
-	remains := &pubsubpb.Topic{Name: resource.DeletedTopic, SchemaSettings: t.settings.Load().GetSchemaSettings()}
-	if len(t.subscriptions()) > 0 { // backlogs may be relying on it
-		remains.MessageRetentionDuration = t.settings.Load().GetMessageRetentionDuration()
+	remains := relation.Remains(t.settings.Load())
+	if len(t.subscriptions()) == 0 {
+		remains.MessageRetentionDuration = nil
 	}
 	return b.change(func() {
 		delete(b.topics, name)

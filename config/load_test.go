@@ -178,7 +178,7 @@ func TestVariableFaults(t *testing.T) {
 			`CLOUD_STORAGE_BUCKET="gs://files"`, `CLOUD_STORAGE_MAX_DURATION="5m": must be shorter`, `CLOUD_STORAGE_WRITE_METADATA="true": has no effect`,
 		},
 		upstream + push + " MIN_DURATION_PER_ACK_EXTENSION=60 MAX_DURATION_PER_ACK_EXTENSION=30": {`MIN_DURATION_PER_ACK_EXTENSION="60": must not exceed`},
-		"MAX_DURATION_PER_ACK_EXTENSION=30 PUBSUB_ENDPOINT=a.test:443": {`MAX_DURATION_PER_ACK_EXTENSION="30": `, `PUBSUB_ENDPOINT="a.test:443": `},
+		"MAX_DURATION_PER_ACK_EXTENSION=30 PUBSUB_ENDPOINT=a.test:443":                           {`MAX_DURATION_PER_ACK_EXTENSION="30": `, `PUBSUB_ENDPOINT="a.test:443": `},
 		"SOURCE=pubsub": {"SUBSCRIPTION: is required"},
 		"SOURCE=pubsub TOPIC=orders PROJECT=shop":  {"SUBSCRIPTION: is required", "PUSH_ENDPOINT: a destination is required"},
 		"SOURCE=pubsub SUBSCRIPTION=orders" + push: {"PROJECT: is required"},

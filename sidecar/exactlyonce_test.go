@@ -191,7 +191,7 @@ func (l *life) run(open func() (export, error), withIntents bool) (letters uint6
 	check(t, err)
 	l.export, err = open()
 	check(t, err)
-	defer l.export.Close()
+	defer l.Close()
 
 	opts := proxy.Options{Subscription: exporter, Outstanding: proxy.Limits{Messages: 3}, DeadLetterTopic: deadTopic, MaxAttempts: 1}
 	if withIntents {

@@ -157,10 +157,11 @@ func (w *window) finish(r Request, outcome Outcome, now time.Time) {
 	default:
 		round.pending--
 		round.members[r.index].finished = true
-		if outcome == Passed {
+		switch outcome {
+		case Passed:
 			round.add(latency)
 			round.slowest = max(round.slowest, latency)
-		} else if outcome == TimedOut {
+		case TimedOut:
 			round.timeouts++
 		}
 	}

@@ -114,11 +114,12 @@ func (a *appending) drop() {
 
 func (a *appending) release() {
 	a.cancel()
-	if !a.tried && a.stream != nil { // its offset has been given out, and may yet be settled
+	switch {
+	case !a.tried && a.stream != nil: // its offset has been given out, and may yet be settled
 		a.drop()
-	} else if a.connection != nil {
+	case a.connection != nil:
 		a.put(a.connection)
-	} else if a.stream != nil {
+	case a.stream != nil:
 		a.keepStream(a.stream)
 	}
 }

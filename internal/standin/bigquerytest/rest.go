@@ -99,7 +99,7 @@ func (t *table) current() []Row {
 	for i, row := range t.rows {
 		var key strings.Builder
 		for _, name := range t.key {
-			key.WriteString(fmt.Sprintf("%q", fmt.Sprint(row[name])))
+			fmt.Fprintf(&key, "%q", fmt.Sprint(row[name]))
 		}
 		appended, _ := slices.BinarySearch(t.appends, i+1)
 		before, exists := latest[key.String()]

@@ -55,8 +55,8 @@ type layout struct {
 type engine struct {
 	encoder  *row.Encoder
 	shredder *row.Shredder
-	writer   *parquet.Writer
-	rows     []byte // those in the shredder
+	writer   *parquet.GenericWriter[any] // of no Go type, since it is given columns
+	rows     []byte                      // those in the shredder
 }
 
 func (f *Format) newParquet(opts Options) (p *parquetFormat, err error) {
@@ -90,7 +90,7 @@ func (p *parquetFormat) newLayout(columns row.Schema) (*layout, error) {
 	}
 	l := &layout{table: table}
 	l.engines.New = func() any {
-		writer := parquet.NewWriter(io.Discard, table.ParquetSchema(), parquet.Compression(parquetCodecs[p.compression]),
+		writer := parquet.NewGenericWriter[any](io.Discard, table.ParquetSchema(), parquet.Compression(parquetCodecs[p.compression]),
 			parquet.DataPageVersion(1), parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain), // which every reader knows
 			parquet.DataPageStatistics(false), parquet.WriteBufferSize(0))
 		return &engine{encoder: table.NewEncoder(), shredder: table.NewShredder(), writer: writer}
