@@ -9,8 +9,8 @@ import (
 
 // variableFeatures gives the feature without which a variable has no effect.
 var variableFeatures = map[string]capability.Feature{
-	"API_ADDRESS":             capability.Publish,
-	"API_MAY_USE_CREDENTIALS": capability.Admin,
+	"API_ADDRESS":             capability.API,
+	"API_MAY_USE_CREDENTIALS": capability.API,
 	"MAX_DISK_BYTES":          capability.DiskLimit,
 	"PUBSUB_ENDPOINT":         capability.Google,
 

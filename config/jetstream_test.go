@@ -24,7 +24,7 @@ func TestNATSFaults(t *testing.T) {
 		nats + "RETAIN_ACKED_MESSAGES=true EXPIRATION_PERIOD=30d":    {"RETAIN_ACKED_MESSAGES=", "EXPIRATION_PERIOD="},
 		"SOURCE=nats://127.0.0.1 ENABLE_EXACTLY_ONCE_DELIVERY=true":  {`ENABLE_EXACTLY_ONCE_DELIVERY="true": has no effect, as on NATS`},
 		"SOURCE=nats://127.0.0.1 TOPIC=orders NATS_STREAM=ORDERS":    {`NATS_STREAM="ORDERS": has no effect`},
-		nats + "NATS_REPLICAS=00 BIGQUERY_DIR=out":                   {`NATS_REPLICAS="00": must be from 1`, `BIGQUERY_DIR="out": has no effect`},
+		nats + "NATS_REPLICAS=00":                                    {`NATS_REPLICAS="00": must be from 1`},
 	} {
 		t.Run(settings, func(t *testing.T) {
 			_, err := Load(env(settings), nil)

@@ -84,7 +84,7 @@ func (l *loader) checkListeners() {
 			l.report(name, "is reachable beyond loopback: set %sAPI_TOKEN or %[1]sAPI_TOKEN_FILE, or %[1]sALLOW_ANONYMOUS=true to let anyone in", prefix)
 		}
 	}
-	if c.Source.Has(capability.Publish) {
+	if c.Source.Has(capability.API) {
 		guard("API_ADDRESS", c.APIAddress)
 	} else {
 		c.APIAddress = ""
@@ -155,7 +155,7 @@ func (l *loader) checkUnused() {
 	// On an upstream, a subscription without a destination is a fault already, and may be what a setting is for.
 	incomplete := len(l.config.Subscriptions) == 0 ||
 		slices.ContainsFunc(l.config.Subscriptions, func(s Subscription) bool { return !rules.HasDestination(s.Subscription) })
-	if l.config.Source.Has(capability.Admin) || !l.managed() && incomplete {
+	if l.config.Source.Has(capability.API) || incomplete {
 		return
 	}
 	unless := func(used func(Subscription) bool, reason string, names ...string) {

@@ -83,3 +83,10 @@ groups:
         annotations:
           summary: The embedded broker has used {{ $value | humanizePercentage }} of its disk limit
           description: At the limit it refuses publishes. Clear the largest backlog, or grow the volume and SIDEPOST_MAX_DISK_BYTES.
+      - alert: SidepostStreamNearLimit
+        expr: max by (topic) (sidepost_stream_bytes / (sidepost_stream_limit_bytes > 0)) > 0.8
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The stream of {{ $labels.topic }} has used {{ $value | humanizePercentage }} of its limit
+          description: At the limit it refuses publishes. Clear the largest backlog, shorten the topic's retention, or raise SIDEPOST_MAX_DISK_BYTES.

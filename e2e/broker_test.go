@@ -17,64 +17,68 @@ import (
 
 func TestOfficialClientReceives(t *testing.T) {
 	t.Parallel()
-	c := start(t).client()
-	c.create(nil)
-	want := numbered("m", 2500)
-	c.publish(want...)
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		c := start(t).client()
+		c.create(nil)
+		want := numbered("m", 2500)
+		c.publish(want...)
 
-	ctx, stop := context.WithCancel(c.ctx)
-	defer stop()
-	var mu sync.Mutex
-	var got []string
-	must(t, c.Subscriber(subscription).Receive(ctx, func(_ context.Context, m *pubsub.Message) {
-		m.Ack()
-		mu.Lock()
-		defer mu.Unlock()
-		if got = append(got, string(m.Data)); len(got) == len(want) {
-			stop()
+		ctx, stop := context.WithCancel(c.ctx)
+		defer stop()
+		var mu sync.Mutex
+		var got []string
+		must(t, c.Subscriber(subscription).Receive(ctx, func(_ context.Context, m *pubsub.Message) {
+			m.Ack()
+			mu.Lock()
+			defer mu.Unlock()
+			if got = append(got, string(m.Data)); len(got) == len(want) {
+				stop()
+			}
+		}))
+		slices.Sort(got)
+		if slices.Sort(want); !slices.Equal(got, want) {
+			t.Errorf("received %d messages, %d of them distinct; want each of %d once", len(got), len(slices.Compact(got)), len(want))
 		}
-	}))
-	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
-		t.Errorf("received %d messages, %d of them distinct; want each of %d once", len(got), len(slices.Compact(got)), len(want))
-	}
-	c.wantEmpty(subscription)
+		c.wantEmpty(subscription)
+	})
 }
 
 func TestPushSubscriptionFollowsTheAPI(t *testing.T) {
 	t.Parallel()
-	first, second, third := serve(t, accept), serve(t, accept), serve(t, accept)
-	c := start(t).client()
-	admin := c.SubscriptionAdminClient
-	modify := func(push *pubsubpb.PushConfig) {
-		t.Helper()
-		must(t, admin.ModifyPushConfig(c.ctx, &pubsubpb.ModifyPushConfigRequest{Subscription: subscription, PushConfig: push}))
-	}
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		first, second, third := serve(t, accept), serve(t, accept), serve(t, accept)
+		c := start(t).client()
+		admin := c.SubscriptionAdminClient
+		modify := func(push *pubsubpb.PushConfig) {
+			t.Helper()
+			must(t, admin.ModifyPushConfig(c.ctx, &pubsubpb.ModifyPushConfigRequest{Subscription: subscription, PushConfig: push}))
+		}
 
-	c.create(&pubsubpb.PushConfig{PushEndpoint: first.URL})
-	c.publish("created")
-	first.awaitTexts("created")
+		c.create(&pubsubpb.PushConfig{PushEndpoint: first.URL})
+		c.publish("created")
+		first.awaitTexts("created")
 
-	_, err := admin.UpdateSubscription(c.ctx, &pubsubpb.UpdateSubscriptionRequest{
-		Subscription: &pubsubpb.Subscription{Name: subscription, PushConfig: &pubsubpb.PushConfig{PushEndpoint: second.URL}},
-		UpdateMask:   &fieldmaskpb.FieldMask{Paths: []string{"push_config"}},
+		_, err := admin.UpdateSubscription(c.ctx, &pubsubpb.UpdateSubscriptionRequest{
+			Subscription: &pubsubpb.Subscription{Name: subscription, PushConfig: &pubsubpb.PushConfig{PushEndpoint: second.URL}},
+			UpdateMask:   &fieldmaskpb.FieldMask{Paths: []string{"push_config"}},
+		})
+		must(t, err)
+		c.publish("updated")
+		second.awaitTexts("updated")
+
+		modify(&pubsubpb.PushConfig{})
+		c.publish("paused")
+		time.Sleep(200 * time.Millisecond) // long enough for a wrong delivery
+		modify(&pubsubpb.PushConfig{PushEndpoint: third.URL})
+		third.awaitTexts("paused")
+
+		must(t, admin.DeleteSubscription(c.ctx, &pubsubpb.DeleteSubscriptionRequest{Subscription: subscription}))
+		c.publish("deleted")
+		time.Sleep(200 * time.Millisecond)
+		first.wantExactly("created")
+		second.wantExactly("updated")
+		third.wantExactly("paused")
 	})
-	must(t, err)
-	c.publish("updated")
-	second.awaitTexts("updated")
-
-	modify(&pubsubpb.PushConfig{})
-	c.publish("paused")
-	time.Sleep(200 * time.Millisecond) // long enough for a wrong delivery
-	modify(&pubsubpb.PushConfig{PushEndpoint: third.URL})
-	third.awaitTexts("paused")
-
-	must(t, admin.DeleteSubscription(c.ctx, &pubsubpb.DeleteSubscriptionRequest{Subscription: subscription}))
-	c.publish("deleted")
-	time.Sleep(200 * time.Millisecond)
-	first.wantExactly("created")
-	second.wantExactly("updated")
-	third.wantExactly("paused")
 }
 
 func TestOnlyUnackedMessagesReturnAfterAKill(t *testing.T) {

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+
+	"github.com/sidepost/sidepost/internal/standin/natstest"
 )
 
 // The resources that the variables declare by default, and a dead-letter topic.
@@ -188,4 +190,29 @@ func wantStatus(t *testing.T, err error, code codes.Code, parts ...string) {
 		t.Fatalf("got %v, want %v", err, code)
 	}
 	wantText(t, err.Error(), parts...)
+}
+
+// onBothBrokers runs test on each source that serves the API. Start is that of this package, on that source.
+func onBothBrokers(t *testing.T, test func(t *testing.T, start launcher)) {
+	t.Run("embedded", func(t *testing.T) {
+		t.Parallel()
+		test(t, start)
+	})
+	t.Run("jetstream", func(t *testing.T) {
+		t.Parallel()
+		test(t, startOnJetStream)
+	})
+}
+
+type launcher func(t *testing.T, env ...string) *process
+
+func startOnJetStream(t *testing.T, env ...string) *process {
+	t.Helper()
+	return start(t, append(env, sourceOf(natstest.Start(t, 1)))...)
+}
+
+// retaining declares the default topic with a retention, and its subscription with any more fields.
+func retaining(t *testing.T, fields string) string {
+	return "SIDEPOST_CONFIG=" + writeFile(t, "sidepost.yaml",
+		"topics: [{name: events, messageRetentionDuration: 7200s}]\nsubscriptions: [{name: events-sub, topic: events, "+fields+"}]")
 }

@@ -221,3 +221,6 @@ func closedAddress(t *testing.T) string {
 	t.Cleanup(func() { _ = accepted.Close() })
 	return listener.Addr().String()
 }
+
+// pushConfig is the field that makes a subscription in the file push here.
+func (e *endpoint) pushConfig() string { return fmt.Sprintf("pushConfig: {pushEndpoint: %q}", e.URL) }

@@ -48,30 +48,32 @@ func (p *process) wantListed(words string, args ...string) {
 
 func TestPauseOutlastsARestartAndPurgeAndReplayCount(t *testing.T) {
 	t.Parallel()
-	app := serve(t, accept)
-	p := start(t, app.variable(), "SIDEPOST_RETAIN_ACKED_MESSAGES=true")
-	p.client().publish("early")
-	p.awaitStatus(subscription, backlogOf(0))
-	wantText(t, p.operate("pause", "events-sub").success(t), "is paused")
-	p.kill()
-	p.restart()
-	p.client().publishMessages(tagged("one", "x"), tagged("two", "y"))
-	p.awaitStatus(subscription, inState(proxy.StatePaused))
-	p.wantListed("one two", "peek", "events-sub")
-	p.wantListed("two", "peek", "events-sub", "--filter", `attributes.t = "y"`)
-	wantText(t, p.operate("peek", "events-sub", "--limit", "1").stderr, "more match")
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		app := serve(t, accept)
+		p := start(t, retaining(t, app.pushConfig()))
+		p.client().publish("early")
+		p.awaitStatus(subscription, backlogOf(0))
+		wantText(t, p.operate("pause", "events-sub").success(t), "is paused")
+		p.kill()
+		p.restart()
+		p.client().publishMessages(tagged("one", "x"), tagged("two", "y"))
+		p.awaitStatus(subscription, inState(proxy.StatePaused))
+		p.wantListed("one two", "peek", "events-sub")
+		p.wantListed("two", "peek", "events-sub", "--filter", `attributes.t = "y"`)
+		wantText(t, p.operate("peek", "events-sub", "--limit", "1").stderr, "more match")
 
-	p.operate("purge", "events-sub").wantFault(t, "2 messages", "--yes")
-	wantText(t, p.operate("purge", "events-sub", "--yes").success(t), "Purged 2 messages")
-	p.awaitLog(`"action":"purge"`)
-	p.operate("resume", "events-sub").success(t)
-	p.client().publish("late")
-	app.wantExactly("early", "late")
+		p.operate("purge", "events-sub").wantFault(t, "2 messages", "--yes")
+		wantText(t, p.operate("purge", "events-sub", "--yes").success(t), "Purged 2 messages")
+		p.awaitLog(`"action":"purge"`)
+		p.operate("resume", "events-sub").success(t)
+		p.client().publish("late")
+		app.wantExactly("early", "late")
 
-	p.awaitStatus(subscription, backlogOf(0))
-	wantText(t, p.operate("replay", "events-sub", "--since", "1h").success(t), "Replayed 4 messages")
-	app.await(6)
-	app.awaitTexts("one", "two")
+		p.awaitStatus(subscription, backlogOf(0))
+		wantText(t, p.operate("replay", "events-sub", "--since", "1h").success(t), "Replayed 4 messages")
+		app.await(6)
+		app.awaitTexts("one", "two")
+	})
 }
 
 func TestCommandsRefuseWhatCannotBeDone(t *testing.T) {
@@ -127,8 +129,7 @@ func TestDeadLettersAreFoundSelectedSavedAndDeleted(t *testing.T) {
 			t.Errorf("the saved letter came back as %s", again.body)
 		}
 	}
-	t.Run("embedded", func(t *testing.T) {
-		t.Parallel()
+	onBothBrokers(t, func(t *testing.T, start launcher) {
 		var mended atomic.Bool
 		app := serve(t, statusInText(&mended))
 		p := start(t, app.variable(), withDeadLetters)
@@ -147,75 +148,79 @@ func TestDeadLettersAreFoundSelectedSavedAndDeleted(t *testing.T) {
 
 func TestRedriveOutlivesItsCallerAndRunsOnce(t *testing.T) {
 	t.Parallel()
-	var mended atomic.Bool
-	release := make(chan struct{})
-	app := serve(t, func(p push) int {
-		if mended.Load() {
-			return heldUntil(release, accept)(p)
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		var mended atomic.Bool
+		release := make(chan struct{})
+		app := serve(t, func(p push) int {
+			if mended.Load() {
+				return heldUntil(release, accept)(p)
+			}
+			return http.StatusTeapot
+		})
+		p := start(t, app.variable(), withDeadLetters, "SIDEPOST_DRAIN_TIMEOUT=100ms")
+		p.client().publish("one", "two")
+		p.awaitStatus(deadSubscription, backlogOf(2))
+		mended.Store(true)
+		abandon := func() {
+			before := len(app.received())
+			caller := command(t.Context(), t, t.TempDir(), p.addresses(), "redrive", "events-sub")
+			must(t, caller.Start())
+			app.await(before + 1)
+			must(t, caller.Process.Kill())
+			_ = caller.Wait() // it was killed
 		}
-		return http.StatusTeapot
-	})
-	p := start(t, app.variable(), withDeadLetters, "SIDEPOST_DRAIN_TIMEOUT=100ms")
-	p.client().publish("one", "two")
-	p.awaitStatus(deadSubscription, backlogOf(2))
-	mended.Store(true)
-	abandon := func() {
-		before := len(app.received())
-		caller := command(t.Context(), t, t.TempDir(), p.addresses(), "redrive", "events-sub")
-		must(t, caller.Start())
-		app.await(before + 1)
-		must(t, caller.Process.Kill())
-		_ = caller.Wait() // it was killed
-	}
-	abandon()
-	p.operate("redrive", "events-sub").wantFault(t, "running")
-	p.operate("dead", "delete", "events-sub", "--yes").wantFault(t, "running")
-	wantText(t, p.operate("redrive", "events-sub", "--cancel").success(t), "0 delivered")
-	p.wantListed("one two", "dead", "list", "events-sub")
+		abandon()
+		p.operate("redrive", "events-sub").wantFault(t, "running")
+		p.operate("dead", "delete", "events-sub", "--yes").wantFault(t, "running")
+		wantText(t, p.operate("redrive", "events-sub", "--cancel").success(t), "0 delivered")
+		p.wantListed("one two", "dead", "list", "events-sub")
 
-	abandon()
-	close(release)
-	wantText(t, p.operate("redrive", "events-sub", "--watch").success(t), "2 delivered, 0 failed")
-	p.wantListed("", "dead", "list", "events-sub")
+		abandon()
+		close(release)
+		wantText(t, p.operate("redrive", "events-sub", "--watch").success(t), "2 delivered, 0 failed")
+		p.wantListed("", "dead", "list", "events-sub")
+	})
 }
 
 func TestReloadChangesOnlyWhatChanged(t *testing.T) {
 	t.Parallel()
-	release := make(chan struct{})
-	steady, before, after := serve(t, heldUntil(release, accept)), serve(t, accept), serve(t, accept)
-	file := writeFile(t, "sidepost.yaml", "")
-	declare := func(moving *endpoint, more string) {
-		const declaration = "- {name: %s, topic: events, pushConfig: {pushEndpoint: %q}}\n"
-		must(t, os.WriteFile(file, fmt.Appendf(nil, "subscriptions:\n"+declaration+declaration+more, "steady", steady.URL, "moving", moving.URL), 0o600))
-	}
-	declare(before, "")
-	p := start(t, "SIDEPOST_CONFIG="+file, "SIDEPOST_DRAIN_TIMEOUT=1ms")
-	c := p.client()
-	c.publish("first")
-	steady.await(1)
-	p.awaitStatus("moving", ackedAtLeast(1))
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		release := make(chan struct{})
+		steady, before, after := serve(t, heldUntil(release, accept)), serve(t, accept), serve(t, accept)
+		file := writeFile(t, "sidepost.yaml", "")
+		declare := func(moving *endpoint, more string) {
+			const declaration = "- {name: %s, topic: events, pushConfig: {pushEndpoint: %q}}\n"
+			must(t, os.WriteFile(file, fmt.Appendf(nil, "subscriptions:\n"+declaration+declaration+more, "steady", steady.URL, "moving", moving.URL), 0o600))
+		}
+		declare(before, "")
+		p := start(t, "SIDEPOST_CONFIG="+file, "SIDEPOST_DRAIN_TIMEOUT=1ms")
+		c := p.client()
+		c.publish("first")
+		steady.await(1)
+		p.awaitStatus("moving", ackedAtLeast(1))
 
-	declare(after, "- {name: added, topic: events, ackDeadlineSeconds: 1}\n")
-	if got := p.operate("reload"); got.code != 1 || !strings.Contains(got.stderr, "nothing was changed") {
-		t.Errorf("a bad file gave %+v", got)
-	}
-	wantText(t, p.operate("status").success(t), "the last reload failed")
-	p.rest("GET subscriptions/moving", "", 200, before.URL)
+		declare(after, "- {name: added, topic: events, ackDeadlineSeconds: 1}\n")
+		if got := p.operate("reload"); got.code != 1 || !strings.Contains(got.stderr, "nothing was changed") {
+			t.Errorf("a bad file gave %+v", got)
+		}
+		wantText(t, p.operate("status").success(t), "the last reload failed")
+		p.rest("GET subscriptions/moving", "", 200, before.URL)
 
-	declare(after, "- {name: added, topic: events}\n")
-	wantText(t, p.operate("reload").success(t), "moving: changed pushConfig", "added: added")
-	c.publish("second")
-	close(release)
-	steady.wantExactly("first", "second") // its running request was not cancelled
-	after.wantExactly("second")
-	p.awaitStatus("moving", ackedAtLeast(2))
-	p.awaitStatus("added", backlogOf(1))
+		declare(after, "- {name: added, topic: events}\n")
+		wantText(t, p.operate("reload").success(t), "moving: changed pushConfig", "added: added")
+		c.publish("second")
+		close(release)
+		steady.wantExactly("first", "second") // its running request was not cancelled
+		after.wantExactly("second")
+		p.awaitStatus("moving", ackedAtLeast(2))
+		p.awaitStatus("added", backlogOf(1))
 
-	declare(after, "")
-	p.signal(syscall.SIGHUP)
-	p.awaitLog("added: no longer declared")
-	wantText(t, p.operate("reload").success(t), "Nothing has changed")
-	p.stop()
+		declare(after, "")
+		p.signal(syscall.SIGHUP)
+		p.awaitLog("added: no longer declared")
+		wantText(t, p.operate("reload").success(t), "Nothing has changed")
+		p.stop()
+	})
 }
 
 func TestBackupRestoresInAnotherFolder(t *testing.T) {

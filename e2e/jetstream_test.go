@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2"
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/grpc/codes"
 
@@ -36,8 +35,7 @@ func onBothOrderings(t *testing.T, test func(t *testing.T, env ...string)) {
 	}
 }
 
-// watchDeadLetters pushes the dead-letter topic to a new endpoint, since
-// JetStream serves no Pull.
+// watchDeadLetters pushes the dead-letter topic to a new endpoint, from a replica with other settings.
 func watchDeadLetters(t *testing.T, env []string) *endpoint {
 	t.Helper()
 	dead := serve(t, accept)
@@ -117,31 +115,30 @@ func TestJetStreamKeepsAllOfAMessage(t *testing.T) {
 	}
 }
 
-func TestJetStreamServesPublishAndSaysWhatItCannot(t *testing.T) {
+func TestJetStreamRefusesTheRestByName(t *testing.T) {
 	t.Parallel()
-	app := serve(t, accept)
-	p := start(t, sourceOf(natstest.Start(t, 1)), app.variable())
-	p.rest("GET topics/events", "", 200, topic)
-	p.rest("POST topics/events:publish", `{"messages":[{"data":"aGk="}]}`, 200, "messageIds")
-	p.rest("POST topics/events:publish", `{"messages":[{}]}`, 400, "INVALID_ARGUMENT")
-	p.rest("POST topics/absent:publish", `{"messages":[{"data":"aGk="}]}`, 404, "NOT_FOUND")
-	p.rest("PUT topics/another", "", 501, "UNIMPLEMENTED", "JetStream")
-	c := p.client()
-	_, err := c.SubscriptionAdminClient.Pull(c.ctx, &pubsubpb.PullRequest{Subscription: subscription, MaxMessages: 1})
-	wantStatus(t, err, codes.Unimplemented, "JetStream")
-	app.wantExactly("hi")
+	p := startOnJetStream(t, "SIDEPOST_TOPIC=events")
+	for field, value := range map[string]string{"enable_exactly_once_delivery": "true", "retain_acked_messages": "true", "expiration_policy": `{"ttl":"864000s"}`} {
+		p.rest("PUT subscriptions/work", fmt.Sprintf(`{"topic":%q,%q:%s}`, topic, field, value), 501, field, "NATS")
+	}
+	p.rest("PUT subscriptions/work", `{"topic":"`+topic+`"}`, 200, `"expirationPolicy":{}`)
+	p.rest("PATCH subscriptions/work", `{"subscription":{"retainAckedMessages":true},"updateMask":"retainAckedMessages"}`, 501, "retain_acked_messages")
+	p.rest("PUT snapshots/before", `{"subscription":"projects/local/subscriptions/work"}`, 501, "CreateSnapshot", "seek to a time")
+	p.rest("GET topics/events:getIamPolicy", "", 501, "GetIamPolicy")
 }
 
 func TestFullJetStreamRefusesAndDropsNothing(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})
 	app := serve(t, heldUntil(release, accept))
-	c := start(t, sourceOf(natstest.Start(t, 1)), app.variable(), "SIDEPOST_MAX_DISK_BYTES=1MiB").client()
+	p := startOnJetStream(t, app.variable(), "SIDEPOST_MAX_DISK_BYTES=1MiB")
+	c := p.client()
 	texts := numbered(strings.Repeat("x", 300<<10), 4)
 	for _, text := range texts[:3] {
 		must(t, c.tryPublish(text))
 	}
 	wantStatus(t, c.tryPublish(texts[3]), codes.ResourceExhausted)
+	wantText(t, p.operate("status").success(t), "events 0.9 MB (88% full)", "this replica's")
 	close(release)
 	eventually(t, "acks to make room", func() bool { return c.tryPublish(texts[3]) == nil })
 	app.awaitTexts(texts...)
@@ -204,4 +201,23 @@ func TestStoppedNATSServerIsNamedAsTheCause(t *testing.T) {
 	p := start(t, sourceOf(cluster), serve(t, accept).variable())
 	cluster.Shutdown()
 	wantText(t, p.awaitStatus(subscription, func(s report.Subscription) bool { return s.State == "UNAVAILABLE" }).Problem, "no connection to NATS")
+}
+
+func TestSlowKeyWithALongBacklogHoldsUpNoOtherKey(t *testing.T) {
+	t.Parallel()
+	app := serve(t, func(p push) int {
+		if p.Message.OrderingKey == "slow" {
+			time.Sleep(100 * time.Millisecond)
+		}
+		return http.StatusOK
+	})
+	c := startOnJetStream(t, app.variable(), inKeyOrder).client()
+	c.publishMessages(keyed("slow", numbered("m", 20_000)...)...)
+	others := numbered("other", 300) // so some share its partition
+	var messages []*pubsub.Message
+	for _, key := range others {
+		messages = append(messages, keyed(key, key)...)
+	}
+	c.publishMessages(messages...)
+	app.awaitTexts(others...)
 }

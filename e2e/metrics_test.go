@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"maps"
 	"net/http"
 	"os"
 	"regexp"
@@ -39,6 +40,10 @@ func TestMetricsParseAndBackEveryAlert(t *testing.T) {
 		"sidepost_dead_letters_total{"+label+"} 1\n",
 		"sidepost_delivery_latency_seconds_count{"+label+"} 1\n",
 		`sidepost_backlog_messages{subscription="`+deadSubscription+"\"} 1\n")
+
+	onJetStream, err := parser.TextToMetricFamilies(strings.NewReader(startOnJetStream(t, "SIDEPOST_TOPIC=events").metrics()))
+	must(t, err)
+	maps.Copy(families, onJetStream)
 
 	file, err := os.ReadFile("../deploy/alerts.yaml")
 	must(t, err)

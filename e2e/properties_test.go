@@ -21,47 +21,53 @@ func (c *client) seekTo(t time.Time) {
 
 func TestFilterAndAnUpdatedRetryPolicy(t *testing.T) {
 	t.Parallel()
-	c := start(t, onlyTagA).client()
-	c.publishMessages(tagged("a", "a"), tagged("b", "b"))
-	ackIDs := c.pullTexts("a")
-	const delay = 3 * time.Second
-	_, err := c.SubscriptionAdminClient.UpdateSubscription(c.ctx, &pubsubpb.UpdateSubscriptionRequest{
-		Subscription: &pubsubpb.Subscription{Name: subscription, RetryPolicy: &pubsubpb.RetryPolicy{MinimumBackoff: durationpb.New(delay)}},
-		UpdateMask:   &fieldmaskpb.FieldMask{Paths: []string{"retry_policy"}},
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		c := start(t, onlyTagA).client()
+		c.publishMessages(tagged("a", "a"), tagged("b", "b"))
+		ackIDs := c.pullTexts("a")
+		const delay = 3 * time.Second
+		_, err := c.SubscriptionAdminClient.UpdateSubscription(c.ctx, &pubsubpb.UpdateSubscriptionRequest{
+			Subscription: &pubsubpb.Subscription{Name: subscription, RetryPolicy: &pubsubpb.RetryPolicy{MinimumBackoff: durationpb.New(delay)}},
+			UpdateMask:   &fieldmaskpb.FieldMask{Paths: []string{"retry_policy"}},
+		})
+		must(t, err)
+		nacked := time.Now()
+		must(t, c.SubscriptionAdminClient.ModifyAckDeadline(c.ctx, &pubsubpb.ModifyAckDeadlineRequest{Subscription: subscription, AckIds: ackIDs}))
+		if c.pullTexts("a"); time.Since(nacked) < delay {
+			t.Errorf("it came back after %v", time.Since(nacked))
+		}
 	})
-	must(t, err)
-	nacked := time.Now()
-	must(t, c.SubscriptionAdminClient.ModifyAckDeadline(c.ctx, &pubsubpb.ModifyAckDeadlineRequest{Subscription: subscription, AckIds: ackIDs}))
-	if c.pullTexts("a"); time.Since(nacked) < delay {
-		t.Errorf("it came back after %v", time.Since(nacked))
-	}
 }
 
 func TestSeekReplaysRetainedAcks(t *testing.T) {
 	t.Parallel()
-	c := start(t, "SIDEPOST_RETAIN_ACKED_MESSAGES=true").client()
-	c.publish("a", "b", "c")
-	c.ack(subscription, c.pullTexts("a", "b", "c")...)
-	c.wantEmpty(subscription)
-	c.seekTo(time.Now().Add(-time.Hour))
-	c.pullTexts("a", "b", "c")
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		c := start(t, retaining(t, "")).client()
+		c.publish("a", "b", "c")
+		c.ack(subscription, c.pullTexts("a", "b", "c")...)
+		c.wantEmpty(subscription)
+		c.seekTo(time.Now().Add(-time.Hour))
+		c.pullTexts("a", "b", "c")
+	})
 }
 
 func TestSeekAndDetachOnPush(t *testing.T) {
 	t.Parallel()
-	app := serve(t, accept)
-	p := start(t, app.variable(), "SIDEPOST_RETAIN_ACKED_MESSAGES=true")
-	c := p.client()
-	c.publish("a")
-	app.await(1)
-	p.awaitStatus(subscription, backlogOf(0)) // or the ack could follow the seek
-	c.seekTo(time.Now().Add(-time.Hour))
-	app.await(2)
-	_, err := c.TopicAdminClient.DetachSubscription(c.ctx, &pubsubpb.DetachSubscriptionRequest{Subscription: subscription})
-	must(t, err)
-	c.publish("b")
-	p.stop()
-	app.wantExactly("a", "a")
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		app := serve(t, accept)
+		p := start(t, retaining(t, app.pushConfig()))
+		c := p.client()
+		c.publish("a")
+		app.await(1)
+		p.awaitStatus(subscription, backlogOf(0)) // or the ack could follow the seek
+		c.seekTo(time.Now().Add(-time.Hour))
+		app.await(2)
+		_, err := c.TopicAdminClient.DetachSubscription(c.ctx, &pubsubpb.DetachSubscriptionRequest{Subscription: subscription})
+		must(t, err)
+		c.publish("b")
+		p.stop()
+		app.wantExactly("a", "a")
+	})
 }
 
 func (c *client) wantTransformDeadLetter() {
@@ -83,11 +89,14 @@ func TestFilterAndTransformsOnPush(t *testing.T) {
 
 func TestFailingTransformBlocksItsKeyOnPull(t *testing.T) {
 	t.Parallel()
-	c := start(t, transformsFile(t), withDeadLetters, inKeyOrder).client()
-	c.publishMessages(keyed("k", "drop", "throw", "hi")...)
-	c.wantEmpty(subscription)
-	c.pullTexts("HI")
-	c.wantTransformDeadLetter()
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		p := start(t, transformsFile(t), withDeadLetters, inKeyOrder)
+		c := p.client()
+		c.publishMessages(keyed("k", "drop", "throw", "hi")...)
+		c.pullTexts("HI")
+		p.wantListed("throw", "dead", "list", "events-sub") // so it was given up first
+		c.wantTransformDeadLetter()
+	})
 }
 
 func TestTopicTransformThatRunsAwayFailsItsPublishAlone(t *testing.T) {

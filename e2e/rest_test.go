@@ -52,57 +52,65 @@ func TestRESTCarriesAMessage(t *testing.T) {
 
 func TestUpdateMasks(t *testing.T) {
 	t.Parallel()
-	p := startWithTopic(t)
-	p.rest("PUT subscriptions/work", `{"topic":"`+topic+`"}`, 200)
-	const patch = "PATCH subscriptions/work"
-	p.rest(patch, `{"subscription":{"ackDeadlineSeconds":30,"labels":{"a":"b"}},"updateMask":"ackDeadlineSeconds,labels"}`, 200, `"ackDeadlineSeconds":30`, `"a":"b"`)
-	p.rest(patch+"?updateMask=ack_deadline_seconds", `{"subscription":{"ackDeadlineSeconds":40,"labels":{"a":"c"}}}`, 200, `"ackDeadlineSeconds":40`, `"a":"b"`)
-	p.rest(patch, `{"update_mask":"ack_deadline_seconds"}`, 200, `"ackDeadlineSeconds":10`)
-	p.rest(patch, `{"updateMask":"filter"}`, 400, "not mutable")
-	p.rest(patch, `{"updateMask":"colour"}`, 400, "colour")
-	p.rest(patch, `{}`, 400, "update_mask is empty")
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		p := start(t, "SIDEPOST_TOPIC=events")
+		p.rest("PUT subscriptions/work", `{"topic":"`+topic+`"}`, 200)
+		const patch = "PATCH subscriptions/work"
+		p.rest(patch, `{"subscription":{"ackDeadlineSeconds":30,"labels":{"a":"b"}},"updateMask":"ackDeadlineSeconds,labels"}`, 200, `"ackDeadlineSeconds":30`, `"a":"b"`)
+		p.rest(patch+"?updateMask=ack_deadline_seconds", `{"subscription":{"ackDeadlineSeconds":40,"labels":{"a":"c"}}}`, 200, `"ackDeadlineSeconds":40`, `"a":"b"`)
+		p.rest(patch, `{"update_mask":"ack_deadline_seconds"}`, 200, `"ackDeadlineSeconds":10`)
+		p.rest(patch, `{"updateMask":"filter"}`, 400, "not mutable")
+		p.rest(patch, `{"updateMask":"colour"}`, 400, "colour")
+		p.rest(patch, `{}`, 400, "update_mask is empty")
+	})
 }
 
 func TestPaging(t *testing.T) {
 	t.Parallel()
-	p := startWithTopic(t)
-	p.rest("PUT topics/first", "", 200)
-	p.rest("PUT topics/second", "", 200)
-	token := valueOf(p.rest("GET topics?pageSize=2", "", 200, "topics/events", "topics/first"), "nextPageToken")
-	p.rest("DELETE topics/first", "", 200)
-	if last := p.rest("GET topics?page_size=2&pageToken="+token, "", 200, "topics/second"); strings.Count(last, `"name"`) != 1 || strings.Contains(last, "nextPageToken") {
-		t.Errorf("the last page is %s, want one topic and no token", last)
-	}
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		p := start(t, "SIDEPOST_TOPIC=events")
+		p.rest("PUT topics/first", "", 200)
+		p.rest("PUT topics/second", "", 200)
+		token := valueOf(p.rest("GET topics?pageSize=2", "", 200, "topics/events", "topics/first"), "nextPageToken")
+		p.rest("DELETE topics/first", "", 200)
+		if last := p.rest("GET topics?page_size=2&pageToken="+token, "", 200, "topics/second"); strings.Count(last, `"name"`) != 1 || strings.Contains(last, "nextPageToken") {
+			t.Errorf("the last page is %s, want one topic and no token", last)
+		}
+	})
 }
 
 func TestSchemaRevisionsOverREST(t *testing.T) {
 	t.Parallel()
-	p := start(t)
-	const definition = `{"type":"PROTOCOL_BUFFER","definition":"syntax = 'proto3'; message M {}"}`
-	p.rest("POST schemas:validate", `{"schema":`+definition+`}`, 200)
-	first := valueOf(p.rest("POST schemas?schemaId=order", definition, 200), "revisionId")
-	p.rest("POST schemas:validateMessage", `{"name":"projects/local/schemas/order","message":"e30=","encoding":"JSON"}`, 200)
-	p.rest("POST schemas/order:commit", `{"schema":`+definition+`}`, 200)
-	p.rest("POST schemas/order:rollback", `{"revisionId":"`+first+`"}`, 200)
-	p.rest("GET schemas/order:listRevisions?view=FULL", "", 200, first, "proto3")
-	p.rest("GET schemas?view=2", "", 200, "proto3")
-	p.rest("DELETE schemas/order@"+first+":deleteRevision", "", 200)
-	p.rest("GET schemas/order@"+first, "", 404, "revision")
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		p := start(t)
+		const definition = `{"type":"PROTOCOL_BUFFER","definition":"syntax = 'proto3'; message M {}"}`
+		p.rest("POST schemas:validate", `{"schema":`+definition+`}`, 200)
+		first := valueOf(p.rest("POST schemas?schemaId=order", definition, 200), "revisionId")
+		p.rest("POST schemas:validateMessage", `{"name":"projects/local/schemas/order","message":"e30=","encoding":"JSON"}`, 200)
+		p.rest("POST schemas/order:commit", `{"schema":`+definition+`}`, 200)
+		p.rest("POST schemas/order:rollback", `{"revisionId":"`+first+`"}`, 200)
+		p.rest("GET schemas/order:listRevisions?view=FULL", "", 200, first, "proto3")
+		p.rest("GET schemas?view=2", "", 200, "proto3")
+		p.rest("DELETE schemas/order@"+first+":deleteRevision", "", 200)
+		p.rest("GET schemas/order@"+first, "", 404, "revision")
+	})
 }
 
 func TestRESTErrors(t *testing.T) {
 	t.Parallel()
-	p := startWithTopic(t)
-	p.rest("GET topics/missing", "", 404, `{"error":{"code":404,`, `"status":"NOT_FOUND"`)
-	p.rest("POST topics/events:shout", "", 404, "NOT_FOUND")
-	p.rest("PUT topics/events", "", 409, "ALREADY_EXISTS")
-	p.rest("PUT topics/google", "", 400, "INVALID_ARGUMENT")
-	p.rest("PUT topics/new", `{"colour":"red"}`, 400, "colour")
-	p.rest("GET topics?pageSize=many", "", 400, "pageSize")
-	p.rest("GET topics?pageToken=made-up", "", 400, "page_token")
-	p.rest("PUT subscriptions/hasty", `{"topic":"`+topic+`","ackDeadlineSeconds":5}`, 400, "INVALID_ARGUMENT")
-	p.rest("POST topics/events:publish", `{"messages":[`+strings.Repeat(`{"data":"aGk="},`, 1000)+`{"data":"aGk="}]}`, 400, "1001 messages")
-	p.rest("POST topics/events:publish", strings.Repeat(" ", 10<<20+1), 400, "10485760")
+	onBothBrokers(t, func(t *testing.T, start launcher) {
+		p := start(t, "SIDEPOST_TOPIC=events")
+		p.rest("GET topics/missing", "", 404, `{"error":{"code":404,`, `"status":"NOT_FOUND"`)
+		p.rest("POST topics/events:shout", "", 404, "NOT_FOUND")
+		p.rest("PUT topics/events", "", 409, "ALREADY_EXISTS")
+		p.rest("PUT topics/google", "", 400, "INVALID_ARGUMENT")
+		p.rest("PUT topics/new", `{"colour":"red"}`, 400, "colour")
+		p.rest("GET topics?pageSize=many", "", 400, "pageSize")
+		p.rest("GET topics?pageToken=made-up", "", 400, "page_token")
+		p.rest("PUT subscriptions/hasty", `{"topic":"`+topic+`","ackDeadlineSeconds":5}`, 400, "INVALID_ARGUMENT")
+		p.rest("POST topics/events:publish", `{"messages":[`+strings.Repeat(`{"data":"aGk="},`, 1000)+`{"data":"aGk="}]}`, 400, "1001 messages")
+		p.rest("POST topics/events:publish", strings.Repeat(" ", 10<<20+1), 400, "10485760")
+	})
 }
 
 func TestRESTChecksAccess(t *testing.T) {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -42,9 +43,9 @@ type ledger struct {
 	accounts  map[string]*account // by subscription
 }
 
-func newLedger(t *testing.T) *ledger {
+func newLedger(t *testing.T, subscriptions ...string) *ledger {
 	l := &ledger{t: t, events: map[string]event{}, accounts: map[string]*account{}}
-	for _, name := range []string{soakApp, soakTable, soakFiles, soakWorker} {
+	for _, name := range subscriptions {
 		l.accounts[name] = &account{fates: map[event]fate{}}
 	}
 	return l
@@ -117,7 +118,8 @@ func (l *ledger) settled() bool {
 }
 
 // audit judges the confirmed events. The others may arrive or not, at any time.
-func (l *ledger) audit() {
+// Disconnected are the subscriptions at which a broken connection may have spent attempts.
+func (l *ledger) audit(disconnected ...string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.t.Logf("%d messages confirmed", len(l.confirmed))
@@ -147,9 +149,13 @@ func (l *ledger) audit() {
 		l.t.Logf("%s: %d delivered in %d deliveries, %d dead-lettered (%d not poison), %d lost, %d out of order",
 			name, delivered, a.deliveries, dead, len(wronged), len(lost), len(early))
 		l.wantNone(name, "neither delivered nor dead-lettered", lost)
-		l.wantNone(name, "ahead of an earlier one with their key", early)
-		if name == soakTable || name == soakFiles { // elsewhere a broken connection spends an attempt
+		if !strings.HasPrefix(name, soakUnordered) {
+			l.wantNone(name, "ahead of an earlier one with their key", early)
+		}
+		if !slices.Contains(disconnected, name) {
 			l.wantNone(name, "dead-lettered through no fault of their own", wronged)
+		}
+		if name == soakTable || name == soakFiles {
 			l.wantNone(name, "exported twice", a.repeats)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -25,7 +26,7 @@ import (
 )
 
 // newSoakApp starts an application that refuses poison, and returns its address.
-func newSoakApp(t *testing.T, book *ledger) string {
+func newSoakApp(t *testing.T, book *ledger, subscription string) string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var pushed envelope
 		if json.NewDecoder(r.Body).Decode(&pushed) != nil {
@@ -37,7 +38,7 @@ func newSoakApp(t *testing.T, book *ledger) string {
 			w.WriteHeader(http.StatusInternalServerError)
 			return
 		}
-		book.deliver(soakApp, e)
+		book.deliver(subscription, e)
 	}))
 	t.Cleanup(server.Close)
 	return server.Listener.Addr().String()
@@ -148,7 +149,7 @@ type soakClient struct {
 	book       *ledger
 }
 
-const soakTick = 40 * time.Millisecond
+const soakTick, soakCallTimeout = 40 * time.Millisecond, time.Second
 
 func dialSoak(t *testing.T, address string, book *ledger) soakClient {
 	conn, err := grpc.NewClient("passthrough:///"+address,
@@ -160,33 +161,44 @@ func dialSoak(t *testing.T, address string, book *ledger) soakClient {
 	return soakClient{pubsubpb.NewPublisherClient(conn), pubsubpb.NewSubscriberClient(conn), book}
 }
 
-func (c soakClient) publish(ctx context.Context) {
-	for first := event(0); pause(ctx, soakTick); first += soakBatch {
-		request := &pubsubpb.PublishRequest{Topic: topic}
-		for e := first; e < first+soakBatch; e++ {
-			request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: e.data(), OrderingKey: e.key()})
-		}
-		response, err := c.publisher.Publish(ctx, request)
-		if code := status.Code(err); code != codes.OK && code != codes.Unavailable && code != codes.Canceled {
-			c.book.t.Errorf("publish: %v", err)
-			pause(ctx, time.Second)
-		}
-		for i, id := range response.GetMessageIds() {
-			c.book.confirm(id, first+event(i))
+// publishThrough returns a job that publishes through each client in turn.
+func publishThrough(clients ...soakClient) func(context.Context) {
+	return func(ctx context.Context) {
+		for turn := 0; pause(ctx, soakTick); turn++ {
+			clients[turn%len(clients)].publish(ctx, event(turn*soakBatch))
 		}
 	}
 }
 
-// work is a pull client that nacks poison.
-func (c soakClient) work(ctx context.Context) {
-	c.receive(ctx, "projects/local/subscriptions/"+soakWorker, func(m *pubsubpb.PubsubMessage) bool {
-		e := c.book.read(m.GetData())
-		c.book.identify(m.GetMessageId(), e)
-		if !e.poison() {
-			c.book.deliver(soakWorker, e)
-		}
-		return !e.poison()
-	})
+func (c soakClient) publish(ctx context.Context, first event) {
+	request := &pubsubpb.PublishRequest{Topic: topic}
+	for e := first; e < first+soakBatch; e++ {
+		request.Messages = append(request.Messages, &pubsubpb.PubsubMessage{Data: e.data(), OrderingKey: e.key()})
+	}
+	call, cancel := context.WithTimeout(ctx, soakCallTimeout)
+	defer cancel()
+	response, err := c.publisher.Publish(call, request)
+	if !slices.Contains([]codes.Code{codes.OK, codes.Unavailable, codes.Canceled, codes.DeadlineExceeded}, status.Code(err)) {
+		c.book.t.Errorf("publish: %v", err)
+		pause(ctx, time.Second)
+	}
+	for i, id := range response.GetMessageIds() {
+		c.book.confirm(id, first+event(i))
+	}
+}
+
+// worker returns a pull client that nacks poison.
+func (c soakClient) worker(subscription string) func(context.Context) {
+	return func(ctx context.Context) {
+		c.receive(ctx, "projects/local/subscriptions/"+subscription, func(m *pubsubpb.PubsubMessage) bool {
+			e := c.book.read(m.GetData())
+			c.book.identify(m.GetMessageId(), e)
+			if !e.poison() {
+				c.book.deliver(subscription, e)
+			}
+			return !e.poison()
+		})
+	}
 }
 
 func (c soakClient) collectDeadLetters(ctx context.Context) {

@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	soakLength = flag.Duration("soak", 4*time.Second, "how long TestSoak publishes")
-	soakSeed   = flag.Uint64("soak-seed", 1, "the seed of TestSoak's faults")
+	soakLength = flag.Duration("soak", 4*time.Second, "how long a soak publishes")
+	soakSeed   = flag.Uint64("soak-seed", 1, "the seed of a soak's faults")
 )
 
 // The subscriptions of the soak.
@@ -21,6 +21,8 @@ const (
 	soakTable  = "table"
 	soakFiles  = "files"
 	soakWorker = "worker"
+	// soakUnordered begins the name of one that has no ordering.
+	soakUnordered = "unordered-"
 )
 
 const soakConfig = `subscriptions:
@@ -55,10 +57,10 @@ const soakSegmentBytes = 2 << 20
 // the start, middle and end, in which a leak would show.
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	book := newLedger(t)
+	book := newLedger(t, soakApp, soakTable, soakFiles, soakWorker)
 	files, rows := newSoakBucket(t, book), newSoakTable(t, book)
 	apiAddress := closedAddress(t)
-	toAPI, toApp := newRelay(t, apiAddress), newRelay(t, newSoakApp(t, book))
+	toAPI, toApp := newRelay(t, apiAddress), newRelay(t, newSoakApp(t, book, soakApp))
 	toTable, toBucket := newRelay(t, rows.Address()), newRelay(t, files.Address())
 	p := start(t,
 		"SIDEPOST_CONFIG="+writeFile(t, "sidepost.yaml", fmt.Sprintf(soakConfig, toApp.address)),
@@ -68,13 +70,13 @@ func TestSoak(t *testing.T) {
 		"STORAGE_EMULATOR_HOST="+toBucket.address)
 
 	api := dialSoak(t, toAPI.address, book)
-	background(t, api.work, api.collectDeadLetters)
+	background(t, api.worker(soakWorker), api.collectDeadLetters)
 	faults := []fault{rows.outage, rows.lostReplies, files.outage, files.lostReplies}
 	for _, r := range []*relay{toAPI, toApp, toTable, toBucket} {
 		faults = append(faults, r.outage, r.slowness, r.reset)
 	}
 	injected := 0
-	stopLoad := background(t, api.publish, func(ctx context.Context) {
+	stopLoad := background(t, publishThrough(api), func(ctx context.Context) {
 		random := rand.New(rand.NewPCG(*soakSeed, 1))
 		for ; pause(ctx, upTo(random, time.Second)); injected++ {
 			end := faults[random.IntN(len(faults))]()
@@ -114,7 +116,7 @@ func TestSoak(t *testing.T) {
 		p.restart()
 	}
 	t.Logf("seed %d, %v: %d kills, %d SIGTERMs, %d other faults", *soakSeed, *soakLength, kills, stops, injected)
-	book.audit()
+	book.audit(soakApp, soakWorker)
 	wantFlat(t, lives)
 }
 

@@ -45,23 +45,23 @@ func tool(t *testing.T, program string, env ...string) func(args ...string) stri
 	}
 }
 
-// nodeScript runs a script of testdata/node against a new sidecar. Its argument is the token issuer's URL.
-func nodeScript(t *testing.T, script string, env ...string) {
+// nodeScript runs a script of testdata/node against a sidecar. Its argument is the token issuer's URL.
+func nodeScript(t *testing.T, script string, p *process, env ...string) {
 	t.Helper()
 	needNodePackages(t)
-	p := start(t, env...)
-	node := tool(t, "node", "PUBSUB_EMULATOR_HOST="+p.API, "METADATA_SERVER_DETECTION=none")
+	node := tool(t, "node", append(env, "PUBSUB_EMULATOR_HOST="+p.API, "METADATA_SERVER_DETECTION=none")...)
 	wantText(t, node("testdata/node/"+script, "http://"+p.Health), "passed")
 }
 
 func TestNodeClient(t *testing.T) {
 	t.Parallel()
-	nodeScript(t, "scenario.js")
+	nodeScript(t, "scenario.js", start(t))
+	nodeScript(t, "scenario.js", startOnJetStream(t), "ON_JETSTREAM=true")
 }
 
 func TestNodeFunctionReceivesACloudEventAndVerifiesItsToken(t *testing.T) {
 	t.Parallel()
-	nodeScript(t, "receiver.js", "SIDEPOST_PUSH_CLOUDEVENTS=true")
+	nodeScript(t, "receiver.js", start(t, "SIDEPOST_PUSH_CLOUDEVENTS=true"))
 }
 
 func TestGcloud(t *testing.T) {

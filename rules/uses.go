@@ -29,8 +29,6 @@ func SubscriptionUses(s *pubsubpb.Subscription) []Use {
 func TopicUses(t *pubsubpb.Topic) []Use {
 	return withValue(
 		Use{capability.TopicRetention, "message_retention_duration", ifSet(t.GetMessageRetentionDuration())},
-		Use{capability.RevisionRange, "schema_settings.first_revision_id", t.GetSchemaSettings().GetFirstRevisionId()},
-		Use{capability.RevisionRange, "schema_settings.last_revision_id", t.GetSchemaSettings().GetLastRevisionId()},
 	)
 }
 

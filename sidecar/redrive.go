@@ -35,7 +35,7 @@ func (s *supervisor) PrepareRedrive(name string, holder backend.Subscription) (c
 	}
 	job.Sink, job.Ordered, job.DrainTimeout = s.tracer.Wrap(dest.Sink, name), l.target.GetEnableMessageOrdering(), s.cfg.DrainTimeout
 	job.Options.Beside, job.Options.Ready = l.proxy.Load(), dest.Ready
-	job.Open = func(ctx context.Context) browse.Reader { return holder.Read(ctx, 0) }
+	job.Open = func(ctx context.Context) browse.Reader { return holder.Read(ctx) }
 	job.Options.Intents = s.keeper(l.target, holder)
 	counted := s.recoveries[name].redriven
 	job.Settle = func(ctx context.Context) (written uint64, err error) {

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/backend"
 )
 
@@ -35,9 +34,6 @@ func (s *Sidecar) reload(ctx context.Context, by string) ([]string, error) {
 }
 
 func (s *Sidecar) redeclare(ctx context.Context) ([]string, error) {
-	if reason := s.cfg.Source.Kind.WhyNot(capability.Reload); reason != "" {
-		return nil, errors.New(reason)
-	}
 	s.supervisor.changing.Lock()
 	defer s.supervisor.changing.Unlock()
 	cfg, err := config.Load(s.environ, backend.CredentialsProject)

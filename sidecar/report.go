@@ -3,18 +3,17 @@ package sidecar
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/internal/redact"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/backend"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
@@ -25,19 +24,14 @@ const statsTimeout = 2 * time.Second
 func (s *Sidecar) report() report.Process {
 	ctx, cancel := context.WithTimeout(context.Background(), statsTimeout)
 	defer cancel()
+	_ = s.backend.Refresh(ctx) // the backend reports that
 	r := report.Process{
 		Time: time.Now(), Started: s.started, Source: s.cfg.Source.String(), Draining: s.supervisor.draining.Err() != nil,
-		MaxMemory: s.cfg.MaxMemory, Topics: append([]string{}, s.backend.Topics()...), Subscriptions: []report.Subscription{},
+		Replicated: s.cfg.Source.Has(capability.Replicas), MaxMemory: s.cfg.MaxMemory, Topics: append([]string{}, s.backend.Topics()...), Subscriptions: []report.Subscription{},
 	}
-	problems := []error{s.callers.Problem(), s.issuer.Problem()}
+	problems := []error{s.callers.Problem(), s.issuer.Problem(), s.backend.Report(ctx, &r)}
 	if failed := s.failedReload.Load(); failed != nil {
 		problems = append(problems, fmt.Errorf("the last reload failed: %w", *failed))
-	}
-	if disk := s.backend.Disk(); disk != nil {
-		r.DiskBytes, r.MaxDiskBytes, r.TopicBytes = disk.Bytes(), s.cfg.MaxDiskBytes, disk.TopicBytes()
-		if err := disk.Refusing(); err != nil {
-			problems = append(problems, errors.New("publishes are refused: "+status.Convert(err).Message()))
-		}
 	}
 	for _, err := range problems {
 		if err != nil {
@@ -102,7 +96,7 @@ func (s *supervisor) addDelivery(sub *report.Subscription, now time.Time) {
 	l := s.loop(sub.Name)
 	if l == nil {
 		if sub.Kind != report.Pull && sub.State == proxy.StateActive {
-			sub.State, sub.Problem = proxy.StateStopped, "it is no longer declared, so it only keeps its backlog; declare it again, or delete it"
+			sub.State, sub.Problem = proxy.StateStopped, "it is no longer declared here, so it only keeps its backlog; declare it again, or delete it if no other replica delivers it"
 		}
 		return
 	}

@@ -85,7 +85,7 @@ func NewGRPCServer(opts Options) *grpc.Server {
 
 // register adds the services that gRPC and REST both offer.
 func register(server grpc.ServiceRegistrar, opts Options) {
-	server = refusing{auditing{server, opts.Log}, opts.Source}
+	server = refreshing{refusing{auditing{server, opts.Log}, opts.Source}, opts.Publisher}
 	pub := &publisher{Options: opts}
 	server.RegisterService(withRaw(pubsubpb.Publisher_ServiceDesc, "Publish", pub.publish), pub)
 

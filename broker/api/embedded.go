@@ -23,6 +23,8 @@ func Embedded(b *broker.Broker) Backend {
 // embedded adapts the methods of the broker that deal in its own types.
 type embedded struct{ *broker.Broker }
 
+func (embedded) Refresh(context.Context) error { return nil }
+
 func (e embedded) Publish(_ context.Context, topic string, messages []message.Message) ([]uint64, error) {
 	return e.Broker.Publish(topic, messages)
 }

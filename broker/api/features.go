@@ -2,37 +2,33 @@ package api
 
 import (
 	"context"
+	"regexp"
 	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/capability"
 )
 
 // featureOf returns the feature of the source that a method needs.
 func featureOf(method string) capability.Feature {
 	switch method {
-	case "Publish", "GetTopic":
-		return capability.Publish
-	case "Pull", "StreamingPull", "Acknowledge", "ModifyAckDeadline":
-		return capability.Pull
-	case "Seek":
-		return capability.Seek
 	case "CreateSnapshot", "GetSnapshot", "ListSnapshots", "ListTopicSnapshots", "UpdateSnapshot", "DeleteSnapshot":
 		return capability.Snapshots
 	case "GetIamPolicy", "SetIamPolicy", "TestIamPermissions":
 		return capability.Policies
 	default:
-		return capability.Admin
+		return capability.API
 	}
 }
 
 // require refuses a call unless the source has the feature.
 func require(source capability.Source, feature capability.Feature, call string) error {
 	if reason := source.WhyNot(feature); reason != "" {
-		return status.Errorf(codes.Unimplemented, "%s needs the embedded broker: %s", call, reason)
+		return status.Errorf(codes.Unimplemented, "%s needs another source: %s", call, reason)
 	}
 	return nil
 }
@@ -58,4 +54,41 @@ func (r refusing) RegisterService(desc *grpc.ServiceDesc, service any) {
 		}
 	}
 	r.ServiceRegistrar.RegisterService(&limited, service)
+}
+
+// checkUses refuses settings that ask for what the source lacks.
+func (o *Options) checkUses(uses []rules.Use) error {
+	for _, use := range uses {
+		if err := require(o.Source, use.Feature, use.Field); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// perMessage matches the methods that are called too often to look for other replicas' changes first.
+var perMessage = regexp.MustCompile(`^(Publish|Pull|Acknowledge|ModifyAckDeadline)$`)
+
+// refreshing registers services whose other methods see every change that any replica has confirmed.
+type refreshing struct {
+	grpc.ServiceRegistrar
+	publisher *Publisher
+}
+
+// RegisterService implements [grpc.ServiceRegistrar].
+func (r refreshing) RegisterService(desc *grpc.ServiceDesc, service any) {
+	fresh := *desc
+	fresh.Methods = slices.Clone(desc.Methods)
+	for i, m := range fresh.Methods {
+		if perMessage.MatchString(m.MethodName) {
+			continue
+		}
+		fresh.Methods[i].Handler = func(service any, ctx context.Context, decode func(any) error, interceptor grpc.UnaryServerInterceptor) (any, error) {
+			if err := r.publisher.log.Refresh(ctx); err != nil {
+				return nil, err
+			}
+			return m.Handler(service, ctx, decode, interceptor)
+		}
+	}
+	r.ServiceRegistrar.RegisterService(&fresh, service)
 }

@@ -19,6 +19,8 @@ import (
 
 // A Log is what publishing needs of a broker. Its errors are gRPC statuses.
 type Log interface {
+	// Refresh brings in the changes that other replicas have confirmed. Otherwise they come a moment later.
+	Refresh(context.Context) error
 	// Topic returns the same pointer for as long as the settings are the same.
 	Topic(name string) (*pubsubpb.Topic, error)
 	Schema(name string) (schema.History, error)
@@ -49,7 +51,13 @@ func (p *Publisher) Publish(ctx context.Context, topicName string, messages []me
 	if err := p.applyTransforms(ctx, topic, messages); err != nil {
 		return nil, err
 	}
-	if err := p.enforceSchema(topic.GetSchemaSettings(), messages); err != nil {
+	err = p.enforceSchema(topic.GetSchemaSettings(), messages)
+	if err != nil && p.log.Refresh(ctx) == nil { // another replica may just have confirmed a revision
+		if topic, err = p.topic(topicName); err == nil {
+			err = p.enforceSchema(topic.GetSchemaSettings(), messages)
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	return p.log.Publish(ctx, topicName, messages)
@@ -140,7 +148,9 @@ func (p *Publisher) enforceSchema(settings *pubsubpb.SchemaSettings, messages []
 		return nil
 	}
 	history, err := p.log.Schema(settings.GetSchema())
-	if err == nil {
+	if status.Code(err) == codes.Unavailable {
+		return err
+	} else if err == nil {
 		history, err = history.Allowed(settings)
 	}
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules"
+	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -33,6 +34,17 @@ func generatedName(kind resource.Kind, parent string) string {
 	return resource.Name(kind, resource.Project(parent), "generated-"+strings.ToLower(rand.Text()))
 }
 
+// normalize fills in the defaults that the source can keep, and refuses what it cannot.
+func (s *subscriber) normalize(settings *pubsubpb.Subscription) error {
+	if settings.ExpirationPolicy == nil && !s.Source.Has(capability.Expiration) {
+		settings.ExpirationPolicy = &pubsubpb.ExpirationPolicy{} // never
+	}
+	if err := s.Rules.NormalizeSubscription(settings); err != nil {
+		return asInvalid(err)
+	}
+	return s.checkUses(rules.SubscriptionUses(settings))
+}
+
 // checkDestination checks a normalized subscription against what this process can deliver.
 func (s *subscriber) checkDestination(ctx context.Context, settings *pubsubpb.Subscription, topic *pubsubpb.Topic) error {
 	if s.Deliveries == nil || !rules.HasDestination(settings) {
@@ -49,8 +61,8 @@ func (s *subscriber) CreateSubscription(ctx context.Context, settings *pubsubpb.
 		settings.Name = generatedName(resource.Subscription, settings.GetTopic())
 	}
 	settings.Detached = false
-	if err := s.Rules.NormalizeSubscription(settings); err != nil {
-		return nil, asInvalid(err)
+	if err := s.normalize(settings); err != nil {
+		return nil, err
 	}
 	topic, err := s.Publisher.topic(settings.GetTopic())
 	if err != nil {
@@ -136,8 +148,8 @@ func (s *subscriber) update(ctx context.Context, name string, edit func(*pubsubp
 		if err := edit(after); err != nil {
 			return nil, err
 		}
-		if err := s.Rules.NormalizeSubscription(after); err != nil {
-			return nil, asInvalid(err)
+		if err := s.normalize(after); err != nil {
+			return nil, err
 		}
 		if !rules.SameDestination(before, after) {
 			if err := s.checkDestination(ctx, after, sub.Topic()); err != nil {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"net/http"
 	"os"
 	"path"
@@ -66,7 +67,7 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 	if p.Draining {
 		out.WriteString(", draining")
 	}
-	out.WriteString(largestTopics(p.TopicBytes))
+	out.WriteString(largestTopics(p))
 	for _, problem := range p.Problems {
 		out.WriteString("\nProblem: " + terminal.Line(problem))
 	}
@@ -90,6 +91,9 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%.1f/s\t%s\t%s\n", name(s.Name), s.Kind, s.State, backlog, oldest, s.Outstanding, s.Rate, letters, s.Guarantee)
 	}
 	_ = table.Flush() // into memory
+	if p.Replicated {
+		out.WriteString("\nSTATE, OUTSTANDING and RATE are this replica's; the other figures are the whole subscription's.\n")
+	}
 	for _, s := range p.Subscriptions {
 		if notes := troubles(s, p.Time); len(notes) > 0 {
 			fmt.Fprintf(out, "\n%s\n  %s\n", name(s.Name), strings.Join(notes, "\n  "))
@@ -97,13 +101,20 @@ func writeStatus(out *bytes.Buffer, p report.Process) {
 	}
 }
 
-// largestTopics returns a line on what holds the disk, if anything much does.
-func largestTopics(sizes map[string]int64) string {
+// largestTopics returns a line on what holds the disk, if anything much does. Those nearest a limit of their own come first.
+func largestTopics(p report.Process) string {
+	percent := func(topic string) float64 {
+		return 100 * float64(p.TopicBytes[topic]) / cmp.Or(float64(p.TopicMaxBytes[topic]), math.Inf(1))
+	}
 	var parts []string
-	largestFirst := slices.SortedFunc(maps.Keys(sizes), func(a, b string) int { return cmp.Compare(sizes[b], sizes[a]) })
-	for _, topic := range largestFirst {
-		if len(parts) < 3 && sizes[topic] >= 100_000 {
-			parts = append(parts, fmt.Sprintf("%s %.1f MB", path.Base(topic), float64(sizes[topic])/1e6))
+	for _, topic := range slices.SortedFunc(maps.Keys(p.TopicBytes), func(a, b string) int {
+		return cmp.Or(cmp.Compare(percent(b), percent(a)), cmp.Compare(p.TopicBytes[b], p.TopicBytes[a]))
+	}) {
+		part := fmt.Sprintf("%s %.1f MB", path.Base(topic), float64(p.TopicBytes[topic])/1e6)
+		if percent(topic) >= 1 {
+			parts = append(parts, fmt.Sprintf("%s (%.0f%% full)", part, percent(topic)))
+		} else if len(parts) < 3 && p.TopicBytes[topic] >= 100_000 {
+			parts = append(parts, part)
 		}
 	}
 	if len(parts) == 0 {

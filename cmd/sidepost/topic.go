@@ -42,7 +42,7 @@ func dialTopic(ctx context.Context, cfg *config.Config, idOrName string) (*remot
 	if err != nil {
 		return nil, err
 	}
-	if !cfg.Source.Has(capability.Publish) {
+	if !cfg.Source.Has(capability.API) {
 		return dialUpstream(ctx, cfg, name)
 	}
 	return dialSidecar(cfg, name)

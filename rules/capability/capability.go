@@ -30,11 +30,8 @@ func (s Source) Has(f Feature) bool { return s.WhyNot(f) == "" }
 func (s Source) WhyNot(f Feature) string { return f.lacking[s] }
 
 const (
-	noAPI        = "the API is not served on source pubsub"
-	upstreamOwns = "on source pubsub the upstream subscription owns it"
-	publishOnly  = "on NATS JetStream the API serves only Publish and GetTopic; " +
-		"declare topics, schemas and push or export subscriptions in the SIDEPOST_ variables or file"
-	freesAcked          = "on NATS a message is deleted once every subscription has acked it"
+	noAPI               = "the API is not served on source pubsub"
+	upstreamOwns        = "on source pubsub the upstream subscription owns it"
 	notPubSub           = "the source is not pubsub"
 	upstreamOwnsBacklog = "on source pubsub the backlog is Google's; use `gcloud pubsub subscriptions seek`"
 	notNATS             = "the source is not NATS"
@@ -42,23 +39,16 @@ const (
 
 // The features.
 var (
-	Publish = Feature{"`Publish` and `GetTopic` through Sidepost's API", reasons{PubSub: noAPI}}
-	Admin   = Feature{"Creating, listing, updating and deleting through the API", reasons{JetStream: publishOnly, PubSub: noAPI}}
-	Pull    = Feature{"`Pull` and `StreamingPull`", reasons{JetStream: publishOnly, PubSub: noAPI}}
-	Seek    = Feature{"Seeking to a time, `purge` and `replay`", reasons{JetStream: freesAcked, PubSub: upstreamOwnsBacklog}}
+	API  = Feature{"The Pub/Sub API: publishing, pulling, and managing topics, subscriptions and schemas", reasons{PubSub: noAPI}}
+	Seek = Feature{"Seeking to a time, `purge` and `replay`", reasons{PubSub: upstreamOwnsBacklog}}
 
-	Snapshots = Feature{"Snapshots", reasons{JetStream: publishOnly, PubSub: noAPI}}
-	Policies  = Feature{"Storing IAM policies", reasons{JetStream: publishOnly, PubSub: noAPI}}
-	Peek      = Feature{"`peek`", reasons{
-		JetStream: "only the embedded broker can show messages without consuming them",
-		PubSub:    "only the embedded broker can show messages without consuming them",
-	}}
+	Snapshots = Feature{"Snapshots", reasons{JetStream: "NATS cannot copy which messages are unacked; give the topic a retention and seek to a time", PubSub: noAPI}}
+	Policies  = Feature{"Storing IAM policies", reasons{JetStream: "on NATS they are not stored, and no source enforces them; use SIDEPOST_API_TOKEN_FILE", PubSub: noAPI}}
+	Peek      = Feature{"`peek`", reasons{PubSub: "Google Pub/Sub cannot show messages without consuming them"}}
 
 	Pause = Feature{"`pause` and `resume`", reasons{
-		JetStream: "on NATS a pause would not reach the other replicas; use `sidepost drain` or a ready URL",
-		PubSub:    "Google Pub/Sub has nowhere to keep a pause for every replica; use `sidepost drain` or a ready URL",
+		PubSub: "Google Pub/Sub has nowhere to keep a pause for every replica; use `sidepost drain` or a ready URL",
 	}}
-	Reload = Feature{"`reload`", reasons{JetStream: "on NATS the settings are declared only at the start; restart the replicas"}}
 	Backup = Feature{"`backup` and `restore`", reasons{
 		JetStream: "on NATS the servers keep the messages; use `nats account backup`",
 		PubSub:    "on source pubsub Google keeps the messages; use a snapshot there",
@@ -80,13 +70,10 @@ var (
 		JetStream: "only the embedded broker can store a batch's identity in one write with its acks",
 		PubSub:    "only the embedded broker can store a batch's identity in one write with its acks",
 	}}
-	RetainAcked    = Feature{"Retaining acked messages", reasons{JetStream: freesAcked, PubSub: upstreamOwns}}
-	TopicRetention = Feature{"Topic retention", reasons{JetStream: freesAcked, PubSub: upstreamOwns}}
+	RetainAcked    = Feature{"Retaining acked messages", reasons{JetStream: "on NATS only a topic can retain acked messages, by its message_retention_duration", PubSub: upstreamOwns}}
+	TopicRetention = Feature{"Topic retention", reasons{PubSub: upstreamOwns}}
 	Expiration     = Feature{"Subscription expiration", reasons{JetStream: "on NATS subscriptions never expire", PubSub: upstreamOwns}}
-	RevisionRange  = Feature{"Limiting a topic to a range of schema revisions", reasons{
-		JetStream: "on NATS a topic accepts every revision that has been declared",
-	}}
-	DiskLimit = Feature{"`SIDEPOST_MAX_DISK_BYTES`", reasons{PubSub: "on source pubsub the upstream keeps the messages"}}
+	DiskLimit      = Feature{"`SIDEPOST_MAX_DISK_BYTES`", reasons{PubSub: "on source pubsub the upstream keeps the messages"}}
 
 	LeaseLength = Feature{"The `SIDEPOST_…_PER_ACK_EXTENSION` settings", reasons{Embedded: "the embedded broker's leases to a destination never run out"}}
 
@@ -97,6 +84,6 @@ var (
 
 // All lists the features in the manual's order.
 var All = []Feature{
-	Replicas, Managed, Publish, Admin, Pull, Seek, Snapshots, Policies, Peek, Pause, Reload, Backup,
-	Filtering, ExactlyOnceDelivery, ExactlyOnceExport, RetainAcked, TopicRetention, Expiration, RevisionRange, DiskLimit, LeaseLength, NATS, Google,
+	Replicas, Managed, API, Seek, Snapshots, Policies, Peek, Pause, Backup,
+	Filtering, ExactlyOnceDelivery, ExactlyOnceExport, RetainAcked, TopicRetention, Expiration, DiskLimit, LeaseLength, NATS, Google,
 }

@@ -28,6 +28,9 @@ func Keep(s *pubsubpb.Schema) Kept {
 	return Kept{s, sync.OnceValues(func() (*Revision, error) { return Compile(s) })}
 }
 
+// IncompatibleRemedy is the advice for a declared schema that With refuses.
+const IncompatibleRemedy = "keep the change compatible, or declare a schema with another name"
+
 // With returns a longer history, if the revision is valid and compatible with all before it.
 func (h History) With(s *pubsubpb.Schema) (History, error) {
 	kept := Keep(s)

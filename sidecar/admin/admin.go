@@ -104,6 +104,9 @@ func (s *server) readCall(r *http.Request) (*call, error) {
 	c := &call{http: r}
 	err := json.NewDecoder(r.Body).Decode(&c.Request)
 	if err == nil {
+		err = s.Backend.Refresh(r.Context())
+	}
+	if err == nil {
 		c.sub, err = s.find(c.Subscription)
 	}
 	c.until = cmp.Or(c.Until, time.Now())

@@ -35,7 +35,7 @@ func (s *server) replay(c *call) (report.Effect, error) {
 			return 0, errors.New("give the time to replay from")
 		case !c.sub.GetRetainAckedMessages() && !c.sub.TopicRetains:
 			return 0, errors.New("neither the subscription nor its topic retains acked messages, so they are gone; " +
-				"for next time, set SIDEPOST_RETAIN_ACKED_MESSAGES=true or give the topic a messageRetentionDuration")
+				"for next time, give the topic a messageRetentionDuration or, on the embedded broker, set SIDEPOST_RETAIN_ACKED_MESSAGES=true")
 		}
 		return c.sub.Controls.Replay(c.Since, c.DryRun)
 	})

@@ -83,7 +83,7 @@ func (s *server) deleteLetters(c *call, out *stream) error {
 		return err
 	}
 	defer release()
-	reader := holder.Read(ctx, 0)
+	reader := holder.Read(ctx)
 	out.start(c, holder)
 	defer func() {
 		s.audit(c.http, "dead delete", "resource", c.sub.GetName(), "from", holder.GetName(), "selectors", c.selectors(), "messages", out.Deleted)

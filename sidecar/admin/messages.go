@@ -52,9 +52,13 @@ func (s *server) list(c *call, out *stream) error {
 	if err != nil {
 		return err
 	}
-	out.start(c, from)
 	ctx, kinds := c.http.Context(), map[string]uint64{}
-	err = browse.Search(ctx, from.Read(ctx, c.After), &selector, &out.Search, func(picked []proxy.Delivery) error {
+	reader, err := from.Look(ctx, c.After, c.Dead)
+	if err != nil {
+		return err
+	}
+	out.start(c, from)
+	err = browse.Search(ctx, reader, &selector, &out.Search, func(picked []proxy.Delivery) error {
 		for i := range picked {
 			m := &picked[i].Message
 			out.Next = picked[i].Lease.Index
@@ -66,7 +70,7 @@ func (s *server) list(c *call, out *stream) error {
 		}
 		return out.progress()
 	})
-	if !out.More || s.require(capability.Peek) != nil {
+	if !out.More || !browse.HasPositions(reader) {
 		out.Next = 0
 	}
 	for _, kind := range slices.Sorted(maps.Keys(kinds)) {

@@ -5,15 +5,16 @@ package backend
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"math"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/api"
@@ -23,6 +24,7 @@ import (
 	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/browse"
+	"github.com/sidepost/sidepost/sidecar/report"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 )
 
@@ -31,8 +33,10 @@ type Backend interface {
 	// Settings returns what was last declared.
 	Settings() *config.Config
 	// Declare makes the broker match other settings of the same process, or else changes
-	// nothing. Calls do not overlap, and need [capability.Reload].
+	// nothing. Calls do not overlap.
 	Declare(context.Context, *config.Config) error
+	// Refresh makes the other methods see every change that another replica has confirmed.
+	Refresh(context.Context) error
 	// Topics returns the names of the topics.
 	Topics() []string
 	Subscriptions() []Subscription
@@ -49,6 +53,8 @@ type Backend interface {
 	Publish(ctx context.Context, topic string, messages []message.Message) ([]string, error)
 	// API returns what the Pub/Sub API serves from.
 	API() api.Backend
+	// Report adds how full the broker is, and returns any problem that concerns no single subscription.
+	Report(context.Context, *report.Process) error
 	// Disk returns nil unless this process keeps the messages.
 	Disk() Disk
 	Close() error
@@ -56,10 +62,6 @@ type Backend interface {
 
 // A Disk is the data folder of the embedded broker.
 type Disk interface {
-	Bytes() int64
-	TopicBytes() map[string]int64
-	// Refusing returns why publishes are refused now, or nil.
-	Refusing() error
 	Backup(w io.Writer, otherFiles ...string) error
 }
 
@@ -82,7 +84,7 @@ type Subscription struct {
 	CurrentTopic string
 	// Generation changes when the name comes to mean another backlog.
 	Generation broker.Generation
-	// Withdrawn says that it was declared once, and no longer is. It keeps its backlog.
+	// Withdrawn says that it was declared once or by another replica, and is not here. It keeps its backlog.
 	Withdrawn bool
 	Paused    bool
 	// TopicRetains says that the topic keeps acked messages.
@@ -114,9 +116,11 @@ type Queue interface {
 	Open(proxy.Shape) Source
 	// Stats returns nil if the broker does not tell them now.
 	Stats(context.Context) *broker.Stats
-	// Read starts after a position. A source that lacks [capability.Peek] has no
-	// positions, and leases what it reads.
-	Read(ctx context.Context, after uint64) browse.Reader
+	// Read is for messages that may be removed.
+	Read(context.Context) browse.Reader
+	// Look is for messages that stay. It starts after a position, unless it has to
+	// lease them: where the source lacks [capability.Peek], or mayLease is set and it shows more.
+	Look(ctx context.Context, after uint64, mayLease bool) (browse.Reader, error)
 }
 
 // Controls are the methods of [broker.Subscription] that an operator uses.
@@ -126,7 +130,7 @@ type Controls interface {
 	Replay(since time.Time, dryRun bool) (uint64, error)
 }
 
-// readByLeasing is [Queue.Read] for a source that cannot peek.
+// readByLeasing is [Queue.Read] for a source that can remove only what it has leased.
 func readByLeasing(ctx context.Context, q Queue) browse.Reader {
 	return browse.Leasing(ctx, q.Open(proxy.Shape{}), func(ctx context.Context) (uint64, bool) {
 		stats := q.Stats(ctx)
@@ -176,32 +180,36 @@ func publish(ctx context.Context, publisher *api.Publisher, topic string, messag
 	return ids, err
 }
 
-// declaredOnly is what the external brokers share: they serve only what is
-// declared.
-type declaredOnly struct {
-	declared
-	// describe completes a subscription from its settings.
-	describe func(config.Subscription) Subscription
-}
-
-func (*declaredOnly) Changes() <-chan struct{} { return nil }
-func (*declaredOnly) Disk() Disk               { return nil }
-
-func (d *declaredOnly) Subscriptions() (all []Subscription) {
-	for _, sub := range d.Settings().Subscriptions {
-		all = append(all, d.describe(sub))
-	}
-	return all
-}
-
-func (d *declaredOnly) Topics() (names []string) {
-	for _, t := range d.Settings().Topics {
+func namesOf(topics []*pubsubpb.Topic) (names []string) {
+	for _, t := range topics {
 		names = append(names, t.GetName())
 	}
-	for _, sub := range d.Settings().Subscriptions {
-		if topic := sub.GetTopic(); topic != "" && !slices.Contains(names, topic) {
-			names = append(names, topic)
+	return names
+}
+
+// storedSchemas is [Backend.Schemas] for a broker that stores them.
+func storedSchemas(store api.Schemas, settings func() *pubsubpb.SchemaSettings) topicschema.Topic {
+	return topicschema.New(topicschema.Options{
+		Settings: settings,
+		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
+			revision, err := store.SchemaRevision(name, revisionID)
+			return revision.Schema, err
+		},
+	})
+}
+
+func warnOfWithdrawn(b Backend, log *slog.Logger) {
+	for _, s := range b.Subscriptions() {
+		if s.Withdrawn && rules.HasDestination(s.Subscription.Subscription) {
+			log.Warn("subscription is not declared here; it keeps its backlog, and this process delivers none of it", "subscription", s.GetName())
 		}
 	}
-	return names
+}
+
+// explained puts what follows from a status, which may be nil, before its message.
+func explained(consequence string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(consequence + ": " + status.Convert(err).Message())
 }

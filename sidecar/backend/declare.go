@@ -16,8 +16,6 @@ import (
 	"github.com/sidepost/sidepost/rules/schema"
 )
 
-const incompatibleRemedy = "keep the change compatible, or declare a schema with another name"
-
 // checkDeclared finds whatever would stop Declare halfway, such as a change that would take deleting a resource.
 func (e *embeddedBackend) checkDeclared(cfg *config.Config) error {
 	var faults []error
@@ -53,7 +51,7 @@ func (e *embeddedBackend) historyWith(want *pubsubpb.Schema) (schema.History, er
 	}
 	history, err := history.With(want)
 	if err != nil {
-		return nil, fmt.Errorf("%w; %s", err, incompatibleRemedy)
+		return nil, fmt.Errorf("%w; %s", err, schema.IncompatibleRemedy)
 	}
 	return history, nil
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/sidepost/sidepost/config"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
-	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/sidecar/browse"
+	"github.com/sidepost/sidepost/sidecar/report"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/embedded"
 )
@@ -35,11 +35,7 @@ func openEmbedded(ctx context.Context, cfg *config.Config, log *slog.Logger) (Ba
 	if err := e.Declare(ctx, cfg); err != nil {
 		return nil, errors.Join(errors.New(status.Convert(err).Message()), b.Close())
 	}
-	for _, s := range e.Subscriptions() {
-		if s.Withdrawn && rules.HasDestination(s.Subscription.Subscription) {
-			log.Warn("subscription is no longer declared; it keeps its backlog and delivers nothing", "subscription", s.GetName())
-		}
-	}
+	warnOfWithdrawn(e, log)
 	return e, nil
 }
 
@@ -52,11 +48,12 @@ func (e *embeddedBackend) Publish(ctx context.Context, topic string, messages []
 	return publish(ctx, e.api.Publisher, topic, messages)
 }
 
-func (e *embeddedBackend) Topics() (names []string) {
-	for _, t := range e.broker.Topics() {
-		names = append(names, t.GetName())
-	}
-	return names
+func (e *embeddedBackend) Topics() []string              { return namesOf(e.broker.Topics()) }
+func (e *embeddedBackend) Refresh(context.Context) error { return nil }
+
+func (e *embeddedBackend) Report(_ context.Context, r *report.Process) error {
+	r.DiskBytes, r.MaxDiskBytes, r.TopicBytes = e.broker.Bytes(), e.Settings().MaxDiskBytes, e.broker.TopicBytes()
+	return explained("publishes are refused", e.broker.Refusing())
 }
 
 func (e *embeddedBackend) Subscriptions() (all []Subscription) {
@@ -91,22 +88,12 @@ func (e *embeddedBackend) describe(s *broker.Subscription) Subscription {
 		Controls:     s,
 		Intents:      embeddedQueue{s, e.broker},
 		Withdrawn:    s.Origin() == broker.Declared && !declared,
-		Schemas:      e.schemasOf(func() *pubsubpb.SchemaSettings { return s.Topic().GetSchemaSettings() }),
+		Schemas:      storedSchemas(e.broker, func() *pubsubpb.SchemaSettings { return s.Topic().GetSchemaSettings() }),
 	}
 }
 
 func (e *embeddedBackend) Schemas(topic *pubsubpb.Topic) topicschema.Topic {
-	return e.schemasOf(topic.GetSchemaSettings)
-}
-
-func (e *embeddedBackend) schemasOf(settings func() *pubsubpb.SchemaSettings) topicschema.Topic {
-	return topicschema.New(topicschema.Options{
-		Settings: settings,
-		Fetch: func(_ context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
-			revision, err := e.broker.SchemaRevision(name, revisionID)
-			return revision.Schema, err
-		},
-	})
+	return storedSchemas(e.broker, topic.GetSchemaSettings)
 }
 
 type embeddedQueue struct {
@@ -120,8 +107,10 @@ func (q embeddedQueue) Open(shape proxy.Shape) Source {
 
 func (q embeddedQueue) Stats(context.Context) *broker.Stats { return new(q.Subscription.Stats()) }
 
-func (q embeddedQueue) Read(_ context.Context, after uint64) browse.Reader {
-	return browse.Browsing(q.Browse(after + 1))
+func (q embeddedQueue) Read(context.Context) browse.Reader { return browse.Browsing(q.Browse(0)) }
+
+func (q embeddedQueue) Look(_ context.Context, after uint64, _ bool) (browse.Reader, error) {
+	return browse.Browsing(q.Browse(after + 1)), nil
 }
 
 func (q embeddedQueue) Keeper(destination []byte, redrive bool) proxy.IntentKeeper {

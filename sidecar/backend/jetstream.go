@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
+	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/broker"
 	"github.com/sidepost/sidepost/broker/api"
@@ -17,18 +15,19 @@ import (
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/capability"
-	"github.com/sidepost/sidepost/rules/schema"
 	"github.com/sidepost/sidepost/sidecar/browse"
+	"github.com/sidepost/sidepost/sidecar/report"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/jetstream"
+	"github.com/sidepost/sidepost/sources/jetstream/pull"
 )
 
 // jetStreamBackend is NATS JetStream, shared with other replicas.
 type jetStreamBackend struct {
+	declared
 	broker *jetstream.Broker
-	declaredOnly
-	publisher *api.Publisher
-	histories map[string]schema.History // of the declared schemas, as they were at the start
+	pulls  *pull.Server
+	api    api.Backend
 }
 
 func openJetStream(ctx context.Context, cfg *config.Config, log *slog.Logger) (Backend, error) {
@@ -45,134 +44,171 @@ func openJetStream(ctx context.Context, cfg *config.Config, log *slog.Logger) (B
 	if err != nil {
 		return nil, err
 	}
-	j := &jetStreamBackend{broker: b, histories: map[string]schema.History{}}
-	j.declaredOnly.describe, j.publisher = j.describe, api.NewPublisher(jetStreamLog{b, j})
-	if err := j.Declare(ctx, cfg); err != nil {
+	j := &jetStreamBackend{broker: b}
+	if j.pulls, err = pull.NewServer(b, log); err == nil {
+		err = j.Declare(ctx, cfg)
+	}
+	if err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
+	a := jetStreamAPI{b, j.pulls}
+	j.api = api.Backend{Source: capability.JetStream, Publisher: api.NewPublisher(b), Topics: b, Subscriptions: a, Schemas: b, Queues: a, Seeker: a}
+	warnOfWithdrawn(j, log)
 	return j, nil
 }
 
-// Declare finds every fault of the settings before it changes anything.
-func (j *jetStreamBackend) Declare(ctx context.Context, cfg *config.Config) (err error) {
-	j.settings.Store(cfg)
-	if err := j.broker.OpenCatalog(ctx); err != nil {
-		return err
-	}
-	for _, s := range j.Settings().Schemas {
-		record, err := j.broker.Record(ctx, s.GetName())
-		if err == nil {
-			_, _, err = withRevision(record, s)
-		}
-		if err != nil {
-			return fmt.Errorf("declare schema %s: %w", s.GetName(), err)
-		}
-	}
-	var subs []jetstream.Subscription
-	for _, sub := range j.Settings().Subscriptions {
+func (j *jetStreamBackend) Declare(ctx context.Context, cfg *config.Config) error {
+	var subs []jetstream.Declared
+	for _, sub := range cfg.Subscriptions {
 		d := sub.Delivery
 		ackWait := max(jetstream.DefaultAckWait, d.MinDurationPerAckExtension)
 		ackWait = min(ackWait, cmp.Or(d.MaxDurationPerAckExtension, ackWait))
-		subs = append(subs, jetstream.Subscription{Subscription: sub.Subscription, Stream: d.NATSStream, AckWait: ackWait})
+		subs = append(subs, jetstream.Declared{Subscription: sub.Subscription, Stream: d.NATSStream, AckWait: ackWait})
 	}
-	if err := j.broker.Declare(ctx, j.Settings().Topics, subs); err != nil {
+	if err := j.broker.Declare(ctx, cfg.Schemas, cfg.Topics, subs); err != nil {
 		return err
 	}
-	for _, s := range j.Settings().Schemas {
-		if j.histories[s.GetName()], err = shareSchema(ctx, j.broker, s); err != nil {
-			return err
-		}
-	}
+	j.settings.Store(cfg)
 	return nil
 }
 
-func (j *jetStreamBackend) Close() error { return j.broker.Close() }
+func (j *jetStreamBackend) Changes() <-chan struct{}          { return j.broker.Changes() }
+func (j *jetStreamBackend) Refresh(ctx context.Context) error { return j.broker.Refresh(ctx) }
+func (j *jetStreamBackend) API() api.Backend                  { return j.api }
+func (j *jetStreamBackend) Disk() Disk                        { return nil }
+func (j *jetStreamBackend) Topics() []string                  { return namesOf(j.broker.Topics()) }
 
-func (j *jetStreamBackend) API() api.Backend {
-	return api.Backend{Source: capability.JetStream, Publisher: j.publisher}
+func (j *jetStreamBackend) Close() error {
+	j.pulls.Close()
+	return j.broker.Close()
+}
+
+func (j *jetStreamBackend) Report(ctx context.Context, r *report.Process) error {
+	r.TopicBytes, r.TopicMaxBytes = map[string]int64{}, map[string]int64{}
+	for topic, usage := range j.broker.Usage(ctx) {
+		if r.TopicBytes[topic] = usage.Bytes; usage.MaxBytes > 0 {
+			r.TopicMaxBytes[topic] = usage.MaxBytes
+		}
+	}
+	return explained("changes made through other replicas cannot be seen", j.broker.Problem())
 }
 
 func (j *jetStreamBackend) Publish(ctx context.Context, topic string, messages []message.Message) ([]string, error) {
-	return publish(ctx, j.publisher, topic, messages)
+	return publish(ctx, j.api.Publisher, topic, messages)
+}
+
+func (j *jetStreamBackend) Subscriptions() (all []Subscription) {
+	for _, s := range j.broker.Subscriptions() {
+		all = append(all, j.describe(s))
+	}
+	return all
 }
 
 func (j *jetStreamBackend) Subscription(name string) (Subscription, error) {
-	sub, declared := j.Settings().Subscription(name)
-	if !declared {
-		return Subscription{}, status.Errorf(codes.NotFound, "subscription %s is not declared", name)
+	s, err := j.broker.Subscription(name)
+	if err != nil {
+		return Subscription{}, err
 	}
-	return j.describe(sub), nil
+	return j.describe(s), nil
 }
 
 func (j *jetStreamBackend) DeadLetterReaders(_ context.Context, sub Subscription) (string, []*pubsubpb.Subscription) {
 	return listedReaders(j, sub)
 }
 
-func (j *jetStreamBackend) describe(sub config.Subscription) Subscription {
+func (j *jetStreamBackend) describe(s *jetstream.Subscription) Subscription {
+	name := s.Settings().GetName()
+	sub, _ := j.Settings().Subscription(name)
+	sub.Subscription = s.Settings()
 	return Subscription{
-		Subscription: sub, Queue: jetStreamQueue{j.broker, sub.GetName()},
-		CurrentTopic: sub.GetTopic(), Schemas: j.Schemas(j.Settings().Topic(sub.GetTopic())),
+		Subscription: sub,
+		Queue:        jetStreamQueue{s, j.pulls},
+		CurrentTopic: s.Topic().GetName(),
+		Generation:   broker.Generation(s.Generation()),
+		Paused:       s.Paused(),
+		TopicRetains: s.Topic().GetMessageRetentionDuration() != nil,
+		Controls:     s,
+		Withdrawn:    s.Withdrawn(),
+		Schemas: storedSchemas(j.broker, func() *pubsubpb.SchemaSettings {
+			return cmp.Or(j.broker.Known(name), s).Topic().GetSchemaSettings()
+		}),
 	}
 }
 
 func (j *jetStreamBackend) Schemas(topic *pubsubpb.Topic) topicschema.Topic {
-	return topicschema.New(topicschema.Options{Settings: topic.GetSchemaSettings, Fetch: j.fetchSchema})
-}
-
-// fetchSchema also finds a revision that another replica has declared since the start.
-func (j *jetStreamBackend) fetchSchema(ctx context.Context, name, revisionID string) (*pubsubpb.Schema, error) {
-	if kept, ok := j.histories[name].Find(revisionID); ok {
-		return kept.Schema, nil
-	}
-	var history schema.History
-	record, err := j.broker.Record(ctx, name)
-	if err == nil {
-		history, err = readHistory(record)
-	}
-	if err != nil {
-		return nil, status.Errorf(codes.Unavailable, "read schema %s from JetStream: %v", name, err)
-	}
-	if kept, ok := history.Find(revisionID); ok {
-		return kept.Schema, nil
-	}
-	return nil, status.Errorf(codes.NotFound, "no replica has declared revision %q of schema %s", revisionID, name)
-}
-
-// jetStreamLog implements [api.Log].
-type jetStreamLog struct {
-	*jetstream.Broker
-	backend *jetStreamBackend
-}
-
-func (l jetStreamLog) Topic(name string) (*pubsubpb.Topic, error) {
-	if topic := l.backend.Settings().Topic(name); topic != nil {
-		return topic, nil
-	}
-	return nil, status.Errorf(codes.NotFound, "topic %s is not declared; on NATS, declare it with SIDEPOST_TOPIC or in the file", name)
-}
-
-func (l jetStreamLog) Schema(name string) (schema.History, error) {
-	if history, ok := l.backend.histories[name]; ok {
-		return history, nil
-	}
-	return nil, status.Errorf(codes.NotFound, "schema %s is not declared", name)
+	return storedSchemas(j.broker, topic.GetSchemaSettings)
 }
 
 type jetStreamQueue struct {
-	broker *jetstream.Broker
-	name   string
+	*jetstream.Subscription
+	pulls *pull.Server
 }
 
-func (q jetStreamQueue) Open(shape proxy.Shape) Source { return q.broker.Open(q.name, perKey(shape)) }
+func (q jetStreamQueue) Open(shape proxy.Shape) Source { return q.Subscription.Open(perKey(shape)) }
 
-func (q jetStreamQueue) Read(ctx context.Context, _ uint64) browse.Reader {
-	return readByLeasing(ctx, q)
+func (q jetStreamQueue) Read(ctx context.Context) browse.Reader { return readByLeasing(ctx, q) }
+
+func (q jetStreamQueue) Look(ctx context.Context, after uint64, mayLease bool) (browse.Reader, error) {
+	browser, err := q.Browse(ctx, after+1)
+	if err != nil {
+		return nil, err
+	}
+	if mayLease && !browser.Whole() {
+		_ = browser.Close() // it says only that
+		return q.Read(ctx), nil
+	}
+	return browse.Looking(browser), nil
 }
 
 func (q jetStreamQueue) Stats(ctx context.Context) *broker.Stats {
-	count, oldest, err := q.broker.Backlog(ctx, q.name)
-	if err != nil { // the subscription's state tells of an outage
+	stats := q.pulls.Stats(q.Settings().GetName())
+	var err error
+	if stats.Backlog, stats.Oldest, err = q.Backlog(ctx); err != nil { // the subscription's state tells of an outage
 		return nil
 	}
-	return &broker.Stats{Backlog: count, Oldest: oldest}
+	return &stats
+}
+
+// jetStreamAPI adapts the methods of the broker that deal in its own types.
+type jetStreamAPI struct {
+	*jetstream.Broker
+	pulls *pull.Server
+}
+
+func (a jetStreamAPI) CreateSubscription(settings *pubsubpb.Subscription) (api.Subscription, error) {
+	return a.Broker.CreateSubscription(settings)
+}
+
+func (a jetStreamAPI) Subscription(name string) (api.Subscription, error) {
+	return a.Broker.Subscription(name)
+}
+
+func (a jetStreamAPI) Subscriptions() (all []api.Subscription) {
+	for _, s := range a.Broker.Subscriptions() {
+		all = append(all, s)
+	}
+	return all
+}
+
+func (a jetStreamAPI) UpdateSubscription(name string, edit func(*pubsubpb.Subscription) error) (api.Subscription, error) {
+	return a.Broker.UpdateSubscription(name, edit)
+}
+
+func (a jetStreamAPI) SeekToTime(subscription string, t time.Time) error {
+	s, err := a.Broker.Subscription(subscription)
+	if err != nil {
+		return err
+	}
+	return s.SeekToTime(t)
+}
+
+func (a jetStreamAPI) Queue(subscription string) (api.Queue, error) {
+	q, err := a.pulls.Queue(subscription)
+	return pullQueue{q}, err
+}
+
+type pullQueue struct{ pull.Queue }
+
+func (q pullQueue) OpenStream(limit broker.Room, deadline time.Duration) (api.Stream, error) {
+	return q.Queue.OpenStream(limit, deadline)
 }

@@ -19,13 +19,14 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/capability"
 	"github.com/sidepost/sidepost/sidecar/browse"
+	"github.com/sidepost/sidepost/sidecar/report"
 	"github.com/sidepost/sidepost/sinks/topicschema"
 	"github.com/sidepost/sidepost/sources/pubsub"
 )
 
 // pubsubBackend is Google Pub/Sub, or an emulator.
 type pubsubBackend struct {
-	declaredOnly
+	declared
 	conn pubsub.Conn
 }
 
@@ -56,7 +57,6 @@ func openPubSub(ctx context.Context, cfg *config.Config, _ *slog.Logger) (Backen
 		return nil, fmt.Errorf("connect to Pub/Sub: %w", err)
 	}
 	p := &pubsubBackend{conn: conn}
-	p.declaredOnly.describe = p.describe
 	return p, p.Declare(ctx, cfg)
 }
 
@@ -94,6 +94,29 @@ func (p *pubsubBackend) DeadLetterReaders(ctx context.Context, sub Subscription)
 
 func (p *pubsubBackend) API() api.Backend { return api.Backend{Source: capability.PubSub} }
 func (p *pubsubBackend) Close() error     { return p.conn.Close() }
+
+func (*pubsubBackend) Changes() <-chan struct{}                      { return nil }
+func (*pubsubBackend) Disk() Disk                                    { return nil }
+func (*pubsubBackend) Refresh(context.Context) error                 { return nil }
+func (*pubsubBackend) Report(context.Context, *report.Process) error { return nil }
+
+// Subscriptions returns those that are declared.
+func (p *pubsubBackend) Subscriptions() (all []Subscription) {
+	for _, sub := range p.Settings().Subscriptions {
+		all = append(all, p.describe(sub))
+	}
+	return all
+}
+
+func (p *pubsubBackend) Topics() []string {
+	names := namesOf(p.Settings().Topics)
+	for _, sub := range p.Settings().Subscriptions {
+		if topic := sub.GetTopic(); topic != "" && !slices.Contains(names, topic) {
+			names = append(names, topic)
+		}
+	}
+	return names
+}
 
 // Subscription takes any name on trust, since only pulling shows whether the upstream has it.
 func (p *pubsubBackend) Subscription(name string) (Subscription, error) {
@@ -143,7 +166,11 @@ type pubsubQueue struct {
 
 func (pubsubQueue) Stats(context.Context) *broker.Stats { return nil }
 
-func (q pubsubQueue) Read(ctx context.Context, _ uint64) browse.Reader { return readByLeasing(ctx, q) }
+func (q pubsubQueue) Read(ctx context.Context) browse.Reader { return readByLeasing(ctx, q) }
+
+func (q pubsubQueue) Look(ctx context.Context, _ uint64, _ bool) (browse.Reader, error) {
+	return q.Read(ctx), nil
+}
 
 func (q pubsubQueue) Open(proxy.Shape) Source {
 	return pubsub.New(q.conn, pubsub.Options{

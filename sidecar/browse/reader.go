@@ -4,6 +4,7 @@ package browse
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"github.com/sidepost/sidepost/message"
@@ -38,13 +39,10 @@ type browsing struct{ Browser }
 
 func (b browsing) Read(context.Context) (messages []proxy.Delivery, err error) {
 	more, err := b.Next(func(m *message.Message, position uint64) bool {
-		messages = append(messages, proxy.Delivery{Message: m.Clone(), Lease: proxy.Lease{Index: position, Messages: 1}})
+		messages = append(messages, at(m, position))
 		return len(messages) < readChunk.Messages
 	})
-	if err == nil && !more && len(messages) == 0 {
-		err = io.EOF
-	}
-	return messages, err
+	return orEOF(messages, more, err)
 }
 
 func (b browsing) Remove(_ context.Context, leases []proxy.Lease) error {
@@ -53,4 +51,39 @@ func (b browsing) Remove(_ context.Context, leases []proxy.Lease) error {
 		positions[i] = l.Index
 	}
 	return b.Browser.Remove(positions)
+}
+
+// A Looker shows messages by position, and cannot remove them.
+type Looker interface {
+	Next(ctx context.Context, visit func(m *message.Message, position uint64)) (more bool, err error)
+	Close() error
+}
+
+// Looking is like [Browsing], but Remove fails.
+func Looking(l Looker) Reader { return looking{l} }
+
+type looking struct{ Looker }
+
+func (l looking) Read(ctx context.Context) (messages []proxy.Delivery, err error) {
+	more, err := l.Next(ctx, func(m *message.Message, position uint64) { messages = append(messages, at(m, position)) })
+	return orEOF(messages, more, err)
+}
+
+func (looking) Remove(context.Context, []proxy.Lease) error { return errors.ErrUnsupported }
+
+func at(m *message.Message, position uint64) proxy.Delivery {
+	return proxy.Delivery{Message: m.Clone(), Lease: proxy.Lease{Index: position, Messages: 1}}
+}
+
+func orEOF(messages []proxy.Delivery, more bool, err error) ([]proxy.Delivery, error) {
+	if err == nil && !more && len(messages) == 0 {
+		err = io.EOF
+	}
+	return messages, err
+}
+
+// HasPositions reports whether a later Reader can go on after the Index of one of r's leases.
+func HasPositions(r Reader) bool {
+	_, leases := r.(*leasing)
+	return !leases
 }

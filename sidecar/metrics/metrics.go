@@ -25,6 +25,9 @@ var (
 	diskBytes = prometheus.NewDesc("sidepost_disk_bytes", "Bytes that the embedded broker keeps on disk.", nil, nil)
 	diskLimit = prometheus.NewDesc("sidepost_disk_limit_bytes", "Bytes on disk at which publishing is refused; 0 for no limit.", nil, nil)
 
+	streamBytes = prometheus.NewDesc("sidepost_stream_bytes", "Bytes in a topic's JetStream stream.", []string{"topic"}, nil)
+	streamLimit = prometheus.NewDesc("sidepost_stream_limit_bytes", "Bytes at which that stream refuses publishes; 0 for no limit.", []string{"topic"}, nil)
+
 	backlog          = perSubscription("backlog_messages", "Messages not yet acked.")
 	oldestAge        = perSubscription("oldest_unacked_age_seconds", "Age of the oldest message not yet acked.")
 	outstanding      = perSubscription("outstanding_messages", "Messages leased and not yet settled.")
@@ -68,6 +71,12 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if process.DiskBytes > 0 || process.MaxDiskBytes > 0 {
 		out <- prometheus.MustNewConstMetric(diskBytes, prometheus.GaugeValue, float64(process.DiskBytes))
 		out <- prometheus.MustNewConstMetric(diskLimit, prometheus.GaugeValue, float64(process.MaxDiskBytes))
+	}
+	if process.Replicated {
+		for topic, bytes := range process.TopicBytes {
+			out <- prometheus.MustNewConstMetric(streamBytes, prometheus.GaugeValue, float64(bytes), topic)
+			out <- prometheus.MustNewConstMetric(streamLimit, prometheus.GaugeValue, float64(process.TopicMaxBytes[topic]), topic)
+		}
 	}
 	for _, sub := range process.Subscriptions {
 		collectSubscription(out, sub)

@@ -33,15 +33,20 @@ type Process struct {
 	// Problems are those that concern no single subscription.
 	Problems []string `json:"problems,omitempty"`
 	// Lacks gives the reason for each of peek, pause and seek that the source cannot do.
-	Lacks         map[string]string `json:"lacks,omitempty"`
-	Source        string            `json:"source"`
-	Draining      bool              `json:"draining"`
-	MaxMemory     int64             `json:"maxMemoryBytes"`
-	DiskBytes     int64             `json:"diskBytes,omitempty"`
-	MaxDiskBytes  int64             `json:"maxDiskBytes,omitempty"`
-	TopicBytes    map[string]int64  `json:"topicBytes,omitempty"`
-	Topics        []string          `json:"topics"`
-	Subscriptions []Subscription    `json:"subscriptions"`
+	Lacks  map[string]string `json:"lacks,omitempty"`
+	Source string            `json:"source"`
+	// Replicated says that other replicas may serve the same subscriptions. Then only Backlog,
+	// OldestAge, DeadLetters and the topics' sizes are of the whole; the rest is this replica's.
+	Replicated   bool             `json:"replicated,omitempty"`
+	Draining     bool             `json:"draining"`
+	MaxMemory    int64            `json:"maxMemoryBytes"`
+	DiskBytes    int64            `json:"diskBytes,omitempty"`
+	MaxDiskBytes int64            `json:"maxDiskBytes,omitempty"`
+	TopicBytes   map[string]int64 `json:"topicBytes,omitempty"`
+	// TopicMaxBytes has the topics whose stream has a limit of its own.
+	TopicMaxBytes map[string]int64 `json:"topicMaxBytes,omitempty"`
+	Topics        []string         `json:"topics"`
+	Subscriptions []Subscription   `json:"subscriptions"`
 }
 
 // The kinds of subscription.

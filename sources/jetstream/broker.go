@@ -33,7 +33,7 @@ type Options struct {
 	Log      *slog.Logger
 }
 
-// A Broker is a connection to JetStream. Call Declare once, before anything else.
+// A Broker is one replica's connection to JetStream. It is safe for concurrent use.
 type Broker struct {
 	conn     *nats.Conn
 	js       js.JetStream
@@ -46,11 +46,19 @@ type Broker struct {
 	// reservation is the size to give a stream if the account requires one, or else zero.
 	reservation int64
 
-	catalog          js.KeyValue          // each subscription's stream, and what Revise keeps
-	owners, progress js.KeyValue          // nil unless a subscription is ordered
-	streams          map[string]string    // by topic; empty for a topic that only stands for a foreign stream
-	feeds            map[string]*feed     // by subscription
-	numberings       map[string]numbering // by stream
+	buckets  atomic.Pointer[orderBuckets] // nil until they are needed
+	view     atomic.Pointer[catalog]
+	halfRead atomic.Pointer[catalog] // lets a long catalog be read over several attempts
+	problem  atomic.Pointer[error]
+	changes  wake.Signal
+	changing chan struct{} // holds a token during a change
+
+	installing sync.Mutex
+	declared   declaration
+
+	open  context.Context // ends at Close
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
 }
 
 // A loss is since when there has been no connection, and the last reason.
@@ -61,6 +69,12 @@ type loss struct {
 
 func (l *loss) Error() string {
 	return fmt.Sprintf("no connection to NATS: %v; check that its servers are up", l.cause)
+}
+
+// longLost reports whether the connection has been down for longer than a move to another server takes.
+func (b *Broker) longLost() bool {
+	lost := b.lost.Load()
+	return lost != nil && time.Since(lost.since) > lossGrace
 }
 
 func (b *Broker) noteLoss(cause error) {
@@ -83,10 +97,10 @@ func Connect(ctx context.Context, opts Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), opts: opts,
-		streams: map[string]string{}, feeds: map[string]*feed{}, numberings: map[string]numbering{},
+		changes: wake.New(), changing: make(chan struct{}, 1),
 		inflow: inflow{waiting: map[wake.Signal]struct{}{}},
 	}
-	err := b.retryAtStart(ctx, func(context.Context) (err error) {
+	err := b.retry(ctx, func(context.Context) (err error) {
 		b.conn, err = nats.Connect(urls, b.connectOptions()...)
 		return err
 	})
@@ -99,11 +113,33 @@ func Connect(ctx context.Context, opts Options) (*Broker, error) {
 	if err == nil {
 		b.replies, err = listenForReplies(b.conn)
 	}
+	if err == nil {
+		err = b.openCatalog(ctx)
+	}
 	if err != nil {
 		b.conn.Close()
 		return nil, err
 	}
+	b.open, b.stop = context.WithCancel(context.Background())
+	b.tasks.Go(func() { b.watch(b.open) })
+	b.tasks.Go(func() { b.sweepUntil(b.open) })
 	return b, nil
+}
+
+func (b *Broker) openCatalog(ctx context.Context) error {
+	b.view.Store(&catalog{records: map[string]record{}})
+	b.problem.Store(new(error))
+	err := b.retry(ctx, func(ctx context.Context) error {
+		if err := b.readAccount(ctx); err != nil {
+			return err
+		}
+		_, err := b.openBucket(ctx, catalogBucket, 0)
+		return err
+	})
+	if err != nil {
+		return declareError("the catalog", err)
+	}
+	return nil
 }
 
 func (b *Broker) connectOptions() []nats.Option {
@@ -150,6 +186,8 @@ func checkVersion(version string) error {
 
 // Close sends what is still buffered and disconnects. Close every Source first.
 func (b *Broker) Close() error {
+	b.stop()
+	b.tasks.Wait()
 	b.conn.Close()
 	return nil
 }

@@ -3,7 +3,9 @@ package jetstream
 import (
 	"hash/crc32"
 	"math/rand/v2"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -57,3 +59,10 @@ func decode(d *message.Decoder, msg *nats.Msg, m *message.Message) {
 
 // validText makes UTF-8 of a subject or header, which NATS lets be any bytes.
 func validText(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+// read decodes a message of f's stream, and reports false for the place of one that a transform dropped.
+func (f *feed) read(d *message.Decoder, msg *nats.Msg, seq uint64, stored time.Time, m *message.Message) bool {
+	decode(d, msg, m)
+	m.ID, m.PublishTime = strconv.FormatUint(f.Numbering.id(seq), 10), stored.UTC().Truncate(time.Millisecond)
+	return len(msg.Data) > 0 || !marked(msg)
+}

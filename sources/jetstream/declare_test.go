@@ -1,7 +1,6 @@
 package jetstream
 
 import (
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -18,11 +17,7 @@ func TestReplicasThatStartTogetherAgree(t *testing.T) {
 	var starting sync.WaitGroup
 	for range 3 {
 		starting.Go(func() {
-			b, err := declareOrders(t, c, 0, sub)
-			if err == nil {
-				err = b.Revise(t.Context(), ordersTopic, func(old []byte) ([]byte, error) { return append(slices.Clip(old), 'x'), nil })
-			}
-			if err != nil {
+			if _, err := declareOrders(t, c, 0, sub); err != nil {
 				t.Error(err)
 			}
 		})
@@ -33,9 +28,6 @@ func TestReplicasThatStartTogetherAgree(t *testing.T) {
 	if info := stream.CachedInfo(); info.State.Consumers != partitions || info.Config.Replicas != 3 || info.Config.MaxAge != time.Hour {
 		t.Errorf("%d consumers on %+v", info.State.Consumers, info.Config)
 	}
-	if record, err := b.Record(t.Context(), ordersTopic); string(record) != "xxx" {
-		t.Errorf("the record is %q, %v", record, err)
-	}
 }
 
 func TestRedeclaringKeepsWhatOthersNeed(t *testing.T) {
@@ -45,7 +37,7 @@ func TestRedeclaringKeepsWhatOthersNeed(t *testing.T) {
 
 	filtered, moved := ordersSub("ship", false, time.Hour), ordersSub("ship", false, time.Hour)
 	filtered.Filter, moved.Stream = "attributes:a", "OTHER"
-	for _, changed := range []Subscription{ordersSub("ship", true, time.Hour), filtered, moved} {
+	for _, changed := range []Declared{ordersSub("ship", true, time.Hour), filtered, moved} {
 		if _, err := declareOrders(t, c, 0, changed); err == nil || !strings.Contains(err.Error(), "cannot change") {
 			t.Errorf("declaring %v: %v", changed, err)
 		}

@@ -3,157 +3,181 @@ package jetstream
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
-	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	js "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/sidepost/sidepost/rules"
 )
 
-// orderedAckWait is long because a partition's next owner resets its consumer rather than wait.
-const orderedAckWait = 5 * time.Minute
-
-// The keys of a consumer's metadata.
 const (
+	// DefaultAckWait is the length of a lease unless a declaration gives another.
+	DefaultAckWait = 30 * time.Second
+	// orderedAckWait is long because a partition's next owner resets its consumer rather than wait.
+	orderedAckWait = 5 * time.Minute
+	// metaSubscription is the key of a consumer's metadata that names its subscription.
 	metaSubscription = "sidepost.subscription"
-	metaOrdered      = "sidepost.ordered"
-	metaFilter       = "sidepost.filter"
-	metaRetention    = "sidepost.retention"
 )
 
-// A feed is where a subscription's messages come from.
+// A feed is the durable consumers of one subscription: one for each partition if
+// that is ordered and reads its topic's stream, and otherwise one. A seek replaces it.
 type feed struct {
-	name, stream       string
-	consumers          []consumer
-	ordered            bool
-	numbering          numbering
-	ackWait, retention time.Duration
+	// Name begins the names of its consumers. No other feed ever has it.
+	Name    string `json:"name"`
+	Stream  string `json:"stream"`
+	Foreign bool   `json:"foreign,omitzero"` // the stream is not ours, and its settings are never changed
+	// Starts has each consumer's first stream sequence.
+	Starts     []uint64  `json:"starts"`
+	Numbering  numbering `json:"numbering"`
+	AckSeconds int       `json:"ackSeconds"`
+	// MaxBatch is the most messages that one request may ask for, or zero for any number.
+	MaxBatch int `json:"maxBatch,omitzero"`
 }
 
-// A consumer is a durable JetStream consumer. Its name is also valid as a token of a key.
-type consumer struct {
-	name    string
-	start   uint64 // its first stream sequence
-	created time.Time
-	// maxBatch is the most messages that one request may ask for, or zero for any number.
-	maxBatch int
+// consumer returns a consumer's name, which is also valid as a token of a key.
+func (f *feed) consumer(i int) string { return f.Name + "_" + strconv.Itoa(i) }
+
+// feedOf returns the name of a consumer's feed, or false if it is someone else's.
+func feedOf(consumer string) (string, bool) {
+	name, _, _ := strings.CutLast(consumer, "_")
+	return name, strings.HasPrefix(name, namePrefix)
 }
 
-// checkUnchanged fails if s exists, and differs in what cannot change.
-func (b *Broker) checkUnchanged(ctx context.Context, s Subscription) error {
-	stream := s.stream()
-	if entry, err := b.catalog.Get(ctx, subscriptionKey(s.GetName())); err == nil {
-		stream = string(entry.Value())
-	} else if !errors.Is(err, js.ErrKeyNotFound) {
-		return err
+// subject returns what a consumer reads of the stream.
+func (f *feed) subject(i int) string {
+	if len(f.Starts) == 1 {
+		return ">"
 	}
-	first, err := b.js.Consumer(ctx, stream, consumerName(s.GetName(), 0))
-	if errors.Is(err, js.ErrStreamNotFound) || errors.Is(err, js.ErrConsumerNotFound) {
-		return nil
+	return partitionSubject(f.Stream, i)
+}
+
+func (f *feed) ackWait() time.Duration { return time.Duration(f.AckSeconds) * time.Second }
+
+// each calls do for every consumer, several at a time.
+func (f *feed) each(do func(i int) error) error {
+	var all errgroup.Group
+	all.SetLimit(8)
+	for i := range f.Starts {
+		all.Go(func() error { return do(i) })
+	}
+	return all.Wait()
+}
+
+func (want Declared) ackSeconds() int {
+	if want.GetEnableMessageOrdering() {
+		return int(orderedAckWait.Seconds())
+	}
+	return int(cmp.Or(want.AckWait, DefaultAckWait).Seconds())
+}
+
+// newFeed plans one that begins at the end of a topic's stream, or at the beginning of a foreign one.
+func (c *change) newFeed(want Declared, t *topic) (f feed, err error) {
+	f = feed{Stream: cmp.Or(want.Stream, t.stream), Foreign: want.Stream != "", Starts: []uint64{1}, AckSeconds: want.ackSeconds()}
+	stream, err := c.broker.js.Stream(c.ctx, f.Stream)
+	if errors.Is(err, js.ErrStreamNotFound) && f.Foreign {
+		return f, fmt.Errorf("stream %s does not exist; create it, or correct SIDEPOST_NATS_STREAM or delivery.natsStream", f.Stream)
 	} else if err != nil {
-		return err
+		return f, racedIf(err, js.ErrStreamNotFound)
 	}
-	return checkImmutable(first.CachedInfo(), s)
-}
-
-// checkImmutable compares a subscription with what one of its consumers records
-// of it. A stream stands for the topic.
-func checkImmutable(have *js.ConsumerInfo, want Subscription) error {
-	meta := have.Config.Metadata
-	return rules.CheckImmutable(
-		&pubsubpb.Subscription{Topic: "stream " + have.Stream, Filter: meta[metaFilter], EnableMessageOrdering: meta[metaOrdered] == "true"},
-		&pubsubpb.Subscription{Name: want.GetName(), Topic: "stream " + want.stream(), Filter: want.GetFilter(), EnableMessageOrdering: want.GetEnableMessageOrdering()})
-}
-
-// declareFeed gives s its consumers: one for each partition if it is ordered
-// and reads its topic's stream, and otherwise one.
-func (b *Broker) declareFeed(ctx context.Context, s Subscription) error {
-	f := &feed{
-		name: s.GetName(), stream: s.stream(), ordered: s.GetEnableMessageOrdering(),
-		consumers: make([]consumer, 1), ackWait: cmp.Or(s.AckWait, DefaultAckWait), retention: s.retention(),
-	}
-	var stream js.Stream
-	err := b.retryAtStart(ctx, func(ctx context.Context) (err error) {
-		stream, err = b.js.Stream(ctx, f.stream)
-		switch {
-		case errors.Is(err, js.ErrStreamNotFound) && s.Stream != "":
-			return fmt.Errorf("stream %s does not exist; create it, or correct SIDEPOST_NATS_STREAM or delivery.natsStream", s.Stream)
-		case err != nil:
-			return racedIf(err, js.ErrStreamNotFound)
+	if !f.Foreign {
+		f.Starts[0] = stream.CachedInfo().State.LastSeq + 1
+		if want.GetEnableMessageOrdering() {
+			f.Starts = slices.Repeat(f.Starts, partitions)
 		}
-		_, err = b.catalog.PutString(ctx, subscriptionKey(s.GetName()), f.stream)
+	}
+	f.Numbering, err = c.numberingOf(stream)
+	return f, err
+}
+
+// createConsumers makes those of f that are missing, gives all its lease length, and sets f.MaxBatch.
+func (b *Broker) createConsumers(ctx context.Context, f *feed, subscription string) error {
+	batches := make([]int, len(f.Starts))
+	err := f.each(func(i int) error {
+		c, err := b.js.Consumer(ctx, f.Stream, f.consumer(i))
+		if errors.Is(err, js.ErrConsumerNotFound) {
+			config := js.ConsumerConfig{
+				Durable: f.consumer(i), DeliverPolicy: js.DeliverByStartSequencePolicy, OptStartSeq: f.Starts[i],
+				AckPolicy: js.AckExplicitPolicy, AckWait: f.ackWait(), MaxDeliver: -1, MaxAckPending: -1,
+				Metadata: map[string]string{metaSubscription: subscription},
+			}
+			if f.Starts[i] == 1 { // a work queue takes no other kind
+				config.DeliverPolicy, config.OptStartSeq = js.DeliverAllPolicy, 0
+			}
+			if len(f.Starts) > 1 {
+				config.FilterSubject = f.subject(i)
+			}
+			c, err = b.js.CreateConsumer(ctx, f.Stream, config)
+		}
+		if err != nil {
+			return racedIf(err, js.ErrConsumerExists, js.ErrConsumerNameAlreadyInUse, js.ErrStreamNotFound)
+		}
+		config := c.CachedInfo().Config
+		batches[i] = config.MaxRequestBatch
+		if config.AckWait != f.ackWait() {
+			config.AckWait = f.ackWait()
+			_, err = b.js.UpdateConsumer(ctx, f.Stream, config)
+		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	if f.numbering, err = b.declareNumbering(ctx, f.stream); err != nil {
-		return err
-	}
-	config := js.ConsumerConfig{
-		AckPolicy: js.AckExplicitPolicy, MaxDeliver: -1, MaxAckPending: -1,
-		Metadata: map[string]string{
-			metaSubscription: f.name, metaOrdered: strconv.FormatBool(f.ordered),
-			metaFilter: s.GetFilter(), metaRetention: f.retention.String(),
-		},
-	}
-	if f.ordered {
-		f.ackWait = orderedAckWait
-	}
-	config.AckWait = f.ackWait
-	if s.Stream == "" { // a foreign stream is read from its beginning
-		config.DeliverPolicy, config.OptStartSeq = js.DeliverByStartSequencePolicy, stream.CachedInfo().State.LastSeq+1
-		if f.ordered {
-			f.consumers = make([]consumer, partitions)
-		}
-	}
-	declare := func(i int) error {
-		config := config
-		config.Durable = consumerName(f.name, i)
-		if len(f.consumers) > 1 {
-			config.FilterSubject = partitionSubject(f.stream, i)
-		}
-		return b.retryAtStart(ctx, func(ctx context.Context) (err error) {
-			f.consumers[i], err = b.declareConsumer(ctx, s, config)
-			return err
-		})
-	}
-	// The first consumer settles whether the subscription is ordered, and where it starts.
-	if err := declare(0); err != nil {
-		return err
-	}
-	var rest errgroup.Group
-	rest.SetLimit(8)
-	if len(f.consumers) > 1 {
-		config.OptStartSeq = f.consumers[0].start
-	}
-	for i := 1; i < len(f.consumers); i++ {
-		rest.Go(func() error { return declare(i) })
-	}
-	b.feeds[f.name] = f
-	return rest.Wait()
+	f.MaxBatch = batches[0]
+	return err
 }
 
-func (b *Broker) declareConsumer(ctx context.Context, s Subscription, want js.ConsumerConfig) (consumer, error) {
-	c, err := b.js.Consumer(ctx, s.stream(), want.Durable)
-	if errors.Is(err, js.ErrConsumerNotFound) {
-		c, err = b.js.CreateConsumer(ctx, s.stream(), want)
+// dropFeed deletes consumers that no record names. What it cannot delete is left to sweep.
+func (b *Broker) dropFeed(f feed) {
+	_ = f.each(func(i int) error {
+		ctx, cancel := context.WithTimeout(b.open, callTimeout)
+		defer cancel()
+		return b.js.DeleteConsumer(ctx, f.Stream, f.consumer(i))
+	})
+}
+
+// A draft is a feed that no record names yet. It outlasts the attempts of one
+// change, so that a race does not mean making its consumers again.
+type draft struct {
+	feed
+	change *change
+	sweeps string // the catalog's count when it was begun
+}
+
+// commit stores r with a feed like planned.
+func (d *draft) commit(c *change, r subscriptionRecord, planned feed) error {
+	name := r.Settings.message.GetName()
+	// A sweep may have taken its consumers for strays.
+	if sweeps := string(c.records[sweepsKey].value); d.Name == "" || d.Stream != planned.Stream || d.sweeps != sweeps {
+		d.discardIfUnused()
+		*d = draft{planned, c, sweeps}
+		d.Name = natsName(name) + "-" + strings.ToLower(rand.Text()[:10])
 	}
-	if err != nil {
-		return consumer{}, racedIf(err, js.ErrConsumerExists, js.ErrConsumerNameAlreadyInUse, js.ErrStreamNotFound)
+	if r.Settings.message.GetEnableMessageOrdering() {
+		if _, err := c.broker.orderBuckets(c.ctx); err != nil {
+			return err
+		}
 	}
-	info := c.CachedInfo()
-	if err := checkImmutable(info, s); err != nil {
-		return consumer{}, err
+	if err := c.broker.createConsumers(c.ctx, &d.feed, name); err != nil {
+		return err
 	}
-	if config := info.Config; config.AckWait != want.AckWait || config.Metadata[metaRetention] != want.Metadata[metaRetention] {
-		config.AckWait, config.Metadata[metaRetention] = want.AckWait, want.Metadata[metaRetention]
-		_, err = b.js.UpdateConsumer(ctx, s.stream(), config)
+	r.Feed = d.feed
+	return c.putSubscription(r)
+}
+
+// discardIfUnused drops the consumers if it is certain that no record names them.
+func (d *draft) discardIfUnused() {
+	if c := d.change; c != nil && !c.doubtful && !c.broker.view.Load().feeds()[d.Name] {
+		c.broker.dropFeed(d.feed)
 	}
-	return consumer{name: info.Name, start: max(info.Config.OptStartSeq, 1), created: info.Created, maxBatch: info.Config.MaxRequestBatch}, err
+}
+
+// feeds returns the names of those in use.
+func (c *catalog) feeds() map[string]bool {
+	names := map[string]bool{}
+	for _, s := range c.subscriptions {
+		names[s.Generation()] = true
+	}
+	return names
 }

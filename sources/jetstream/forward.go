@@ -18,11 +18,14 @@ import (
 
 // forward is [proxy.Source.Forward].
 func (b *Broker) forward(ctx context.Context, topic string, letters []message.Message) error {
-	stream := natsName(topic)
-	filters, err := b.filtersOf(ctx, stream)
-	if err != nil {
-		return fmt.Errorf("look up the subscriptions of topic %s: %w", topic, err)
+	if err := b.Refresh(ctx); err != nil {
+		return errors.New(status.Convert(err).Message())
 	}
+	t := b.view.Load().topics[topic]
+	if t == nil {
+		return fmt.Errorf("dead-letter topic %s does not exist; create it, with a subscription", topic)
+	}
+	stream, filters := t.stream, t.filters()
 	var out []nats.Msg
 	refused := &proxy.Refused{Guilty: map[int]string{}}
 	for i, letter := range letters {
@@ -53,17 +56,12 @@ func (b *Broker) forward(ctx context.Context, topic string, letters []message.Me
 	return nil
 }
 
-// filtersOf returns the filter of each of a stream's consumers. Nil passes everything.
-func (b *Broker) filtersOf(ctx context.Context, name string) (filters []*filter.Filter, err error) {
-	stream, err := b.js.Stream(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	consumers := stream.ListConsumers(ctx)
-	for info := range consumers.Info() {
-		if f, err := filter.Parse(info.Config.Metadata[metaFilter]); err == nil {
+// filters returns that of each subscription that reads the topic's stream. Nil passes everything.
+func (t *topic) filters() (filters []*filter.Filter) {
+	for _, s := range t.subscriptions {
+		if f, err := filter.Parse(s.settings.GetFilter()); err == nil && !s.settings.GetDetached() && !s.record.Feed.Foreign {
 			filters = append(filters, f)
 		}
 	}
-	return filters, consumers.Err()
+	return filters
 }

@@ -1,8 +1,8 @@
 package jetstream
 
 import (
-	"context"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -26,46 +26,27 @@ func (n numbering) id(seq uint64) uint64 {
 	return n.Stream*idsPerStream + seq
 }
 
-// declareNumbering agrees with the other replicas on a stream's numbering. It must
-// precede the stream's consumers. A stream that is made again gets another.
-func (b *Broker) declareNumbering(ctx context.Context, name string) (n numbering, err error) {
-	if n, known := b.numberings[name]; known {
-		return n, nil
+// numberingOf returns a stream's numbering, and gives it one if it has none. That
+// must precede the stream's consumers. A stream that is made again gets another.
+func (c *change) numberingOf(stream js.Stream) (n numbering, err error) {
+	info := stream.CachedInfo()
+	key := recordKey("numberings/" + info.Config.Name + "@" + strconv.FormatInt(info.Created.UnixMicro(), 10))
+	if value := c.records[key].value; len(value) > 0 {
+		err = json.Unmarshal(value, &n)
+		return n, err
 	}
-	var info *js.StreamInfo
-	var inUse bool
-	err = b.retryAtStart(ctx, func(ctx context.Context) error {
-		stream, err := b.js.Stream(ctx, name)
-		if err != nil {
-			return racedIf(err, js.ErrStreamNotFound)
-		}
-		info = stream.CachedInfo()
-		consumers := stream.ConsumerNames(ctx)
-		for consumer := range consumers.Name() {
-			inUse = inUse || strings.HasPrefix(consumer, namePrefix)
-		}
-		return consumers.Err()
-	})
+	consumers, err := consumerNames(c.ctx, stream)
 	if err != nil {
 		return n, err
 	}
-	err = b.Revise(ctx, "numberings/"+name+"@"+strconv.FormatInt(info.Created.UnixMicro(), 10), func(record []byte) ([]byte, error) {
-		if record != nil {
-			return record, json.Unmarshal(record, &n)
-		}
-		if inUse {
-			n.From = info.State.LastSeq + 1
-		}
-		err := b.Revise(ctx, "numberings", func(last []byte) ([]byte, error) {
-			count, _ := strconv.ParseUint(string(last), 10, 64) // zero without a record
-			n.Stream = count + 1
-			return strconv.AppendUint(nil, n.Stream, 10), nil
-		})
-		if err != nil {
-			return nil, err
-		}
-		return json.Marshal(n)
-	})
-	b.numberings[name] = n
-	return n, err
+	if slices.ContainsFunc(consumers, func(name string) bool { return strings.HasPrefix(name, namePrefix) }) {
+		n.From = info.State.LastSeq + 1
+	}
+	counter := recordKey("numberings")
+	count, _ := strconv.ParseUint(string(c.records[counter].value), 10, 64) // zero without a record
+	n.Stream = count + 1
+	if err := c.put(counter, strconv.AppendUint(nil, n.Stream, 10)); err != nil {
+		return n, err
+	}
+	return n, putJSON(c, key, n)
 }

@@ -21,15 +21,17 @@ func natsName(name string) string {
 	return fmt.Sprintf("%s%.40s_%.8x", namePrefix, unsafeInName.ReplaceAllString(resource.ID(name), "-"), sha256.Sum256([]byte(name)))
 }
 
-// consumerName does not depend on ordering, so replicas that disagree about it meet at the first consumer.
-func consumerName(subscription string, i int) string {
-	return natsName(subscription) + "_" + strconv.Itoa(i)
-}
-
 func partitionSubject(stream string, partition int) string {
 	return stream + "." + strconv.Itoa(partition)
 }
 
-// The catalog has two kinds of key.
-func subscriptionKey(name string) string { return "subscription." + natsName(name) }
-func recordKey(name string) string       { return "record." + natsName(name) }
+// The kinds of key in the catalog. A topic's ends in its stream's name.
+const (
+	topicPrefix        = "topics."
+	subscriptionPrefix = "subscriptions."
+)
+
+func subscriptionKey(name string) string { return subscriptionPrefix + natsName(name) }
+
+// recordKey is that of a schema or a numbering.
+func recordKey(name string) string { return "record." + natsName(name) }

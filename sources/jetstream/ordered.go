@@ -19,9 +19,12 @@ import (
 
 const (
 	// A partition reads partitionAhead messages ahead, and up to maxWaiting when
-	// those cannot be sent, in search of other keys.
+	// those cannot be sent, in search of other keys. A slow one may also use
+	// what the others leave of theirs.
 	partitionAhead = 256
 	maxWaiting     = 10_000
+	// slowTicks is how long a slow partition needs at least to deliver what it has read.
+	slowTicks = 10
 	// payloadBudget bounds the payloads that wait. Others are read again when their turn comes.
 	payloadBudget = 16 << 20
 	takeBytes     = 4 << 20
@@ -34,8 +37,9 @@ const (
 // key's queue, delays and attempts itself.
 type ordered struct {
 	*Source
-	perKey  int
-	replica string
+	*orderBuckets // nil until a tick has found them
+	perKey        int
+	replica       string
 
 	partitions map[int]*partition // that this replica owns
 
@@ -91,7 +95,7 @@ func (o *ordered) add(p *partition, msg *nats.Msg, meta *nats.MsgMetadata, failu
 		}
 	}
 	e := &entry{queue: k, seq: meta.Sequence.Stream, reply: msg.Reply, size: m.Size(), failures: failures}
-	if o.payloads < payloadBudget {
+	if o.payloads < payloadBudget && len(k.entries) < maxWaiting {
 		e.payload, o.payloads = m, o.payloads+e.size
 	}
 	k.entries, p.entries[e.seq] = append(k.entries, e), e
@@ -178,7 +182,7 @@ func (o *ordered) readAgain(ctx context.Context, leased []proxy.Delivery, unread
 		if e == nil { // its partition was lost meanwhile
 			continue
 		}
-		msg, stored, err := o.get(ctx, e.seq)
+		found, err := o.get(ctx, e.seq)
 		if err != nil && !errors.Is(err, js.ErrMsgNotFound) {
 			o.note(err)
 			for _, d := range leased {
@@ -189,7 +193,7 @@ func (o *ordered) readAgain(ctx context.Context, leased []proxy.Delivery, unread
 		if err != nil {
 			o.expired++
 		}
-		if err != nil || !o.read(msg, e.seq, stored, &d.Message) {
+		if err != nil || !o.read(found.Msg, e.seq, found.time, &d.Message) {
 			undo(proxy.Ack, *d)
 			d.Lease = proxy.Lease{}
 		}
@@ -204,19 +208,20 @@ func (o *ordered) readAgain(ctx context.Context, leased []proxy.Delivery, unread
 	})
 }
 
-func (o *ordered) get(ctx context.Context, seq uint64) (msg *nats.Msg, stored time.Time, err error) {
+func (o *ordered) get(ctx context.Context, seq uint64) (found stored, err error) {
 	o.unlocked(func() {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		msg, stored, err = o.broker.get(ctx, o.feed.stream, getRequest{Sequence: seq})
+		found, err = o.broker.get(ctx, o.feed.Stream, getRequest{Sequence: seq})
 	})
-	return msg, stored, err
+	return found, err
 }
 
 // refill asks for no more than would fit the budget for payloads, unless nothing can be sent.
 func (o *ordered) refill(now time.Time) {
-	starved, coming := len(o.ready) == 0 && o.hasRoom(), 0
+	starved, coming, spare := len(o.ready) == 0 && o.hasRoom(), 0, partitions*maxWaiting
 	for _, p := range o.partitions {
+		spare -= len(p.entries)
 		if p.puller.working(now) {
 			coming += p.puller.claimed
 		}
@@ -224,7 +229,8 @@ func (o *ordered) refill(now time.Time) {
 	for _, p := range o.partitions {
 		waiting := len(p.entries) - p.out
 		short := waiting < partitionAhead && o.payloads+coming < payloadBudget/2
-		if (short || starved && coming < payloadBudget/2) && waiting < maxWaiting && p.sending(now) && p.puller.working(now) && p.puller.open == 0 {
+		searching := starved && coming < payloadBudget/2 && spare > 0 && (waiting < maxWaiting || p.slow)
+		if (short || searching) && p.sending(now) && p.puller.working(now) && p.puller.open == 0 {
 			coming -= p.puller.claimed
 			p.puller.request(partitionAhead, now)
 			coming += p.puller.claimed
@@ -273,6 +279,7 @@ func (o *ordered) remove(e *entry) {
 	}
 	delete(k.partition.entries, e.seq)
 	k.partition.changed = true
+	k.partition.acked++
 	o.reschedule(k)
 }
 

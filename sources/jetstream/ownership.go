@@ -27,38 +27,26 @@ const (
 )
 
 func (o *ordered) presenceKey(replica string) string {
-	return o.feed.consumers[0].name + "." + replica
+	return o.feed.consumer(0) + "." + replica
 }
 
-// presenceSubject is where the bucket's stream keeps a presence key.
-func (o *ordered) presenceSubject(replica string) string {
-	return "$KV." + o.broker.owners.Bucket() + "." + o.presenceKey(replica)
-}
-
-func (o *ordered) ownersStream(ctx context.Context) (js.Stream, error) {
-	return o.broker.js.Stream(ctx, "KV_"+o.broker.owners.Bucket())
-}
+func (o *ordered) presenceSubject() string { return keySubject(ownersBucket, o.presenceKey(o.replica)) }
 
 // share announces this replica, and returns how many partitions it should own.
 // On standby it withdraws instead, unless there is no other to take them.
 func (o *ordered) share(ctx context.Context) (int, error) {
 	standby := o.standby.Load()
 	if !standby {
-		if _, err := o.broker.owners.Put(ctx, o.presenceKey(o.replica), nil); err != nil {
+		if _, err := o.owners.Put(ctx, o.presenceKey(o.replica), nil); err != nil {
 			return 0, err
 		}
 	}
-	stream, err := o.ownersStream(ctx)
+	stream, subjects, err := o.broker.keysOf(ctx, ownersBucket, o.presenceKey("*"))
 	if err != nil {
 		return 0, err
 	}
-	// Listing the bucket's keys would create a consumer each time.
-	info, err := stream.Info(ctx, js.WithSubjectFilter(o.presenceSubject("*")))
-	if err != nil {
-		return 0, err
-	}
-	present, total := slices.Sorted(maps.Keys(info.State.Subjects)), len(o.feed.consumers)
-	rank := slices.Index(present, o.presenceSubject(o.replica))
+	present, total := slices.Sorted(maps.Keys(subjects)), len(o.feed.Starts)
+	rank := slices.Index(present, o.presenceSubject())
 	switch {
 	case standby && rank >= 0 && len(present) > 1:
 		return 0, o.withdraw(ctx, stream)
@@ -79,7 +67,7 @@ func (o *ordered) share(ctx context.Context) (int, error) {
 
 // withdraw purges this replica's presence. Deleting the key would leave a marker that still counts.
 func (o *ordered) withdraw(ctx context.Context, owners js.Stream) error {
-	return owners.Purge(ctx, js.WithPurgeSubject(o.presenceSubject(o.replica)))
+	return owners.Purge(ctx, js.WithPurgeSubject(o.presenceSubject()))
 }
 
 // each runs f for every owned partition at once, each under the lock, and waits.
@@ -102,9 +90,23 @@ func (o *ordered) tick(ctx context.Context) {
 		defer cancel()
 		f(ctx)
 	}
+	if o.orderBuckets == nil {
+		step(o.findBuckets)
+	}
+	if o.orderBuckets == nil {
+		return
+	}
 	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.renew(ctx, number, p) }) })
 	step(o.rebalance)
 	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.maintain(ctx, number, p) }) })
+}
+
+func (o *ordered) findBuckets(ctx context.Context) {
+	var found *orderBuckets
+	var err error
+	o.unlocked(func() { found, err = o.broker.orderBuckets(ctx) })
+	o.orderBuckets = found
+	o.note(err)
 }
 
 func (o *ordered) renew(ctx context.Context, number int, p *partition) {
@@ -113,15 +115,15 @@ func (o *ordered) renew(ctx context.Context, number int, p *partition) {
 		return
 	}
 	var err error
-	revision, key := p.revision, p.consumer.name
+	revision, key := p.revision, p.consumer
 	o.unlocked(func() {
-		revision, err = o.broker.owners.Update(ctx, key, []byte(o.replica), revision)
+		revision, err = o.owners.Update(ctx, key, []byte(o.replica), revision)
 		if !errors.Is(err, js.ErrKeyExists) {
 			return
 		}
 		// An earlier renewal may have been stored without our hearing of it.
-		if current, getErr := o.broker.owners.Get(ctx, key); getErr == nil && string(current.Value()) == o.replica {
-			revision, err = o.broker.owners.Update(ctx, key, []byte(o.replica), current.Revision())
+		if current, getErr := o.owners.Get(ctx, key); getErr == nil && string(current.Value()) == o.replica {
+			revision, err = o.owners.Update(ctx, key, []byte(o.replica), current.Revision())
 		}
 	})
 	switch {
@@ -130,7 +132,7 @@ func (o *ordered) renew(ctx context.Context, number int, p *partition) {
 		o.resume(p)
 		_ = o.saveProgress(ctx, p) // it is tried again at the next renewal
 	case errors.Is(err, js.ErrKeyExists) || time.Since(p.renewed) > ownerTTL:
-		o.broker.log.Warn("partition lost; some of its messages may be delivered again", "subscription", o.feed.name, "partition", number, "error", err)
+		o.broker.log.Warn("partition lost; some of its messages may be delivered again", "subscription", o.name, "partition", number, "error", err)
 		o.forget(number, p)
 	default:
 		o.note(err)
@@ -167,7 +169,7 @@ func (o *ordered) rebalance(ctx context.Context) {
 			o.resume(p)
 		}
 	}
-	for _, number := range rand.Perm(len(o.feed.consumers)) {
+	for _, number := range rand.Perm(len(o.feed.Starts)) {
 		if len(o.partitions) >= share || ctx.Err() != nil {
 			return
 		}
@@ -175,10 +177,10 @@ func (o *ordered) rebalance(ctx context.Context) {
 			continue
 		}
 		p := &partition{
-			consumer: o.feed.consumers[number], renewed: time.Now(),
+			consumer: o.feed.consumer(number), renewed: time.Now(),
 			inherited: map[uint64]int{}, entries: map[uint64]*entry{}, keys: map[string]*keyQueue{},
 		}
-		o.unlocked(func() { p.revision, err = o.broker.owners.Create(ctx, p.consumer.name, []byte(o.replica)) })
+		o.unlocked(func() { p.revision, err = o.owners.Create(ctx, p.consumer, []byte(o.replica)) })
 		if err == nil {
 			o.partitions[number] = p
 		}
@@ -188,12 +190,13 @@ func (o *ordered) rebalance(ctx context.Context) {
 // maintain hands over a partition that has finished leaving, and restarts one that is not reading.
 func (o *ordered) maintain(ctx context.Context, number int, p *partition) {
 	var err error
+	p.slow, p.acked = p.acked*slowTicks < len(p.entries)-p.out, 0
 	if now := time.Now(); p.leaving && p.out == 0 {
 		if err = o.saveProgress(ctx, p); err == nil { // or the next owner would repeat messages
 			err = o.release(ctx, number, p)
 		}
 	} else if p.sending(now) && !p.puller.working(now) {
-		err = o.restart(ctx, p)
+		err = o.restart(ctx, number, p)
 	}
 	if err != nil {
 		o.note(err)
@@ -204,13 +207,13 @@ func (o *ordered) release(ctx context.Context, number int, p *partition) error {
 	err := o.saveProgress(ctx, p)
 	o.forget(number, p)
 	o.unlocked(func() {
-		err = errors.Join(err, o.broker.owners.Delete(ctx, p.consumer.name, js.LastRevision(p.revision)))
+		err = errors.Join(err, o.owners.Delete(ctx, p.consumer, js.LastRevision(p.revision)))
 	})
 	return err
 }
 
 func (o *ordered) close(ctx context.Context) error {
-	stream, err := o.ownersStream(ctx)
+	stream, err := o.broker.js.Stream(ctx, "KV_"+ownersBucket)
 	if err == nil {
 		err = o.withdraw(ctx, stream)
 	}

@@ -20,7 +20,7 @@ import (
 // reset, so it meets them in stream order. A message up to through that it
 // neither holds nor has inherited has therefore been acked.
 type partition struct {
-	consumer   consumer
+	consumer   string
 	revision   uint64    // of its key in the owners bucket
 	renewed    time.Time // when the last successful renewal of that key was sent
 	passedOver bool      // some of its keys have lost their place among the ready
@@ -29,13 +29,15 @@ type partition struct {
 	puller    *puller
 	delivered uint64 // the consumer's count since the reset
 
-	loaded    bool           // the last owner's progress has been read
+	created   time.Time      // when the consumer was; zero until the last owner's progress has been read
 	changed   bool           // acks or failures since progress was saved
 	through   uint64         // the highest stream sequence seen
 	inherited map[uint64]int // unacked by the last owner and not seen yet, with their failures
 	entries   map[uint64]*entry
 	keys      map[string]*keyQueue
 	out       int // entries on lease
+	acked     int // since the last tick
+	slow      bool
 }
 
 // ownerMargin is how long before its lease ends a replica stops using a
@@ -69,22 +71,26 @@ func (o *ordered) accept(p *partition, msg *nats.Msg, meta *nats.MsgMetadata) {
 }
 
 // restart makes the consumer replay, in order, from its ack floor.
-func (o *ordered) restart(ctx context.Context, p *partition) (err error) {
-	if !p.loaded {
-		if err := o.loadProgress(ctx, p); err != nil {
-			return err
-		}
-	}
+func (o *ordered) restart(ctx context.Context, number int, p *partition) (err error) {
+	var at position
+	var saved progress
+	inherits := p.created.IsZero()
 	o.unlocked(func() {
-		var c js.Consumer
-		if c, err = o.broker.js.Consumer(ctx, o.feed.stream, p.consumer.name); err == nil {
-			// After a leader change, a consumer with no ack yet has a floor before its start.
-			from := max(c.CachedInfo().AckFloor.Stream+1, p.consumer.start)
-			_, err = o.broker.js.ResetConsumerToSequence(ctx, o.feed.stream, p.consumer.name, from)
+		if at, err = o.broker.position(ctx, o.feed, number); err == nil && inherits {
+			saved, err = o.broker.readProgress(ctx, p.consumer, at.created)
+		}
+		if err == nil {
+			_, err = o.broker.js.ResetConsumerToSequence(ctx, o.feed.Stream, p.consumer, at.floor)
 		}
 	})
 	if err != nil {
-		return fmt.Errorf("reset consumer %s: %w", p.consumer.name, err)
+		return fmt.Errorf("reset consumer %s: %w", p.consumer, err)
+	}
+	if inherits {
+		p.created, p.through = at.created, saved.Through
+		for seq := range roaring64.Values(saved.unacked) {
+			p.inherited[seq] = saved.Failures[seq]
+		}
 	}
 	p.delivered = 0
 	p.puller, err = o.newPuller(p.consumer, func(msg *nats.Msg, meta *nats.MsgMetadata) { o.accept(p, msg, meta) })
@@ -99,28 +105,23 @@ type progress struct {
 	Through  uint64         `json:"through"`
 	Unacked  []byte         `json:"unacked"` // a portable 64-bit Roaring bitmap
 	Failures map[uint64]int `json:"failures,omitempty"`
+
+	unacked *roaring64.Bitmap
 }
 
-func (o *ordered) loadProgress(ctx context.Context, p *partition) (err error) {
-	var stored js.KeyValueEntry
-	o.unlocked(func() { stored, err = o.broker.progress.Get(ctx, p.consumer.name) })
-	if errors.Is(err, js.ErrKeyNotFound) {
-		p.loaded = true
-		return nil
+// readProgress returns none without a usable record. Then everything above the ack floor repeats.
+func (b *Broker) readProgress(ctx context.Context, consumer string, created time.Time) (progress, error) {
+	none, saved := progress{unacked: roaring64.New()}, progress{unacked: roaring64.New()}
+	found, err := b.get(ctx, "KV_"+progressBucket, getRequest{Sequence: 1, Subject: keySubject(progressBucket, consumer)})
+	if errors.Is(err, js.ErrMsgNotFound) {
+		return none, nil
 	} else if err != nil {
-		return fmt.Errorf("read the progress of consumer %s: %w", p.consumer.name, err)
+		return none, fmt.Errorf("read its progress: %w", err)
 	}
-	var saved progress
-	unacked := roaring64.New()
-	// Without a usable record, everything above the ack floor repeats.
-	if json.Unmarshal(stored.Value(), &saved) == nil && unacked.UnmarshalBinary(saved.Unacked) == nil && saved.Consumer.Equal(p.consumer.created) {
-		p.through = saved.Through
-		for seq := range roaring64.Values(unacked) {
-			p.inherited[seq] = saved.Failures[seq]
-		}
+	if json.Unmarshal(found.Data, &saved) != nil || saved.unacked.UnmarshalBinary(saved.Unacked) != nil || !saved.Consumer.Equal(created) {
+		return none, nil
 	}
-	p.loaded = true
-	return nil
+	return saved, nil
 }
 
 func (o *ordered) saveProgress(ctx context.Context, p *partition) error {
@@ -136,12 +137,12 @@ func (o *ordered) saveProgress(ctx context.Context, p *partition) error {
 		return err
 	}
 	maps.DeleteFunc(failures, func(_ uint64, count int) bool { return count == 0 })
-	value, err := json.Marshal(progress{p.consumer.created, p.through, unacked, failures})
+	value, err := json.Marshal(progress{Consumer: p.created, Through: p.through, Unacked: unacked, Failures: failures})
 	if err != nil {
 		return err
 	}
 	p.changed = false
-	o.unlocked(func() { _, err = o.broker.progress.Put(ctx, p.consumer.name, value) })
+	o.unlocked(func() { _, err = o.progress.Put(ctx, p.consumer, value) })
 	p.changed = p.changed || err != nil
 	return err
 }

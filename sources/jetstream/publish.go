@@ -8,10 +8,12 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go"
+	js "github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/relation"
 )
 
 // headerRoom is what our headers may take of the server's max_payload.
@@ -21,11 +23,33 @@ const headerRoom = 192
 // same ordering key, except that an empty message only takes an ID. Its errors
 // are gRPC statuses.
 func (b *Broker) Publish(ctx context.Context, topic string, msgs []message.Message) ([]uint64, error) {
-	stream, declared := b.streams[topic]
-	if !declared {
-		return nil, status.Errorf(codes.NotFound, "topic %s is not declared", topic)
-	} else if stream == "" {
-		return nil, status.Errorf(codes.FailedPrecondition, "the subscriptions of topic %s read an existing NATS stream; publish to that stream's subjects instead", topic)
+	t, err := b.topic(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	ids, err := b.publish(ctx, t, msgs)
+	if errors.Is(err, js.ErrNoStreamResponse) && b.Refresh(ctx) == nil { // another replica may have deleted the topic
+		now := b.view.Load().topics[topic]
+		if now == nil {
+			return nil, relation.NotFound("topic", topic)
+		} else if now.stream != t.stream {
+			ids, err = b.publish(ctx, now, msgs)
+		}
+	}
+	if _, isStatus := status.FromError(err); !isStatus {
+		err = b.publishStatus(ctx, topic, err)
+	}
+	return ids, err
+}
+
+// standsForForeign reports whether a topic's subscriptions all read other streams.
+func (t *topic) standsForForeign() bool {
+	return !t.hasStream() || len(t.subscriptions) > 0 && !slices.ContainsFunc(t.subscriptions, func(s *Subscription) bool { return !s.record.Feed.Foreign })
+}
+
+func (b *Broker) publish(ctx context.Context, t *topic, msgs []message.Message) ([]uint64, error) {
+	if t.standsForForeign() {
+		return nil, status.Errorf(codes.FailedPrecondition, "the subscriptions of topic %s read an existing NATS stream; publish to that stream's subjects instead", t.settings.GetName())
 	}
 	var key string
 	if i := slices.IndexFunc(msgs, func(m message.Message) bool { return m.OrderingKey != "" }); i >= 0 {
@@ -33,7 +57,7 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []message.Messa
 	}
 	out := make([]nats.Msg, len(msgs))
 	for i := range msgs {
-		out[i] = encode(stream, key, &msgs[i])
+		out[i] = encode(t.stream, key, &msgs[i])
 		if err := b.checkSize(&out[i]); err != nil {
 			return nil, status.Errorf(codes.InvalidArgument, "messages[%d]: %v", i, err)
 		}
@@ -46,10 +70,10 @@ func (b *Broker) Publish(ctx context.Context, topic string, msgs []message.Messa
 		ids, err = b.store(ctx, out)
 	}
 	if err != nil {
-		return nil, b.publishStatus(ctx, topic, err)
+		return nil, err
 	}
 	for i, seq := range ids {
-		ids[i] = b.numberings[stream].id(seq)
+		ids[i] = t.Numbering.id(seq)
 	}
 	return ids, nil
 }
@@ -66,7 +90,7 @@ func (b *Broker) publishStatus(ctx context.Context, topic string, err error) err
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	case code == codeStoreFailed && strings.Contains(err.Error(), "maximum"), code == codeAccountFull, code == codeServerFull:
-		return status.Errorf(codes.ResourceExhausted, "topic %s is full (%v); let its subscriptions catch up, or raise SIDEPOST_MAX_DISK_BYTES or the server's storage limit", topic, err)
+		return status.Errorf(codes.ResourceExhausted, "topic %s is full (%v); let its subscriptions catch up, shorten its retention, or raise SIDEPOST_MAX_DISK_BYTES or the server's storage limit", topic, err)
 	case code == codeTooLarge:
 		return status.Errorf(codes.InvalidArgument, "topic %s: %v; raise its stream's max_msg_size", topic, err)
 	case code == codeBatchTooLarge:

@@ -121,7 +121,7 @@ func TestTopicsShareNoID(t *testing.T) {
 	}
 	defer b.Close()
 	topics := []*pubsubpb.Topic{{Name: ordersTopic}, {Name: ordersTopic + "-dead"}}
-	if err := b.Declare(t.Context(), topics, nil); err != nil {
+	if err := b.Declare(t.Context(), nil, topics, nil); err != nil {
 		t.Fatal(err)
 	}
 	seen := map[uint64]bool{}

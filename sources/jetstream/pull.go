@@ -30,7 +30,7 @@ const (
 // as unsent when its request ends. If they do not add up, some were lost.
 type puller struct {
 	*Source
-	consumer consumer
+	consumer string
 	accept   func(*nats.Msg, *nats.MsgMetadata) // under the lock
 	inbox    *nats.Subscription
 
@@ -47,7 +47,7 @@ type puller struct {
 
 var errSilent = errors.New("the server did not answer a request for messages")
 
-func (s *Source) newPuller(c consumer, accept func(*nats.Msg, *nats.MsgMetadata)) (*puller, error) {
+func (s *Source) newPuller(c string, accept func(*nats.Msg, *nats.MsgMetadata)) (*puller, error) {
 	p := &puller{Source: s, consumer: c, accept: accept, size: watchBytes, requests: map[string]int{}}
 	var err error
 	if p.inbox, err = s.broker.conn.Subscribe(s.broker.conn.NewInbox()+".*", p.handle); err != nil {
@@ -70,9 +70,9 @@ func (p *puller) request(count int, now time.Time) {
 	p.serial++
 	reply := strings.TrimSuffix(p.inbox.Subject, "*") + strconv.Itoa(p.serial)
 	p.requests[reply] = p.size
-	count = min(count, cmp.Or(p.consumer.maxBatch, count))
+	count = min(count, cmp.Or(p.feed.MaxBatch, count))
 	body := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, count, p.size, expiry)
-	subject := js.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + p.feed.stream + "." + p.consumer.name
+	subject := js.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + p.feed.Stream + "." + p.consumer
 	if err := p.broker.conn.PublishRequest(subject, reply, body); err != nil {
 		p.fail(err)
 		return
@@ -89,16 +89,21 @@ func (p *puller) ended(status *nats.Msg) {
 	}
 	unused, _ := strconv.Atoi(status.Header.Get("Nats-Pending-Bytes"))
 	p.openBytes -= unused
-	switch largest := max(int(p.broker.conn.MaxPayload())+subjectBytes, 4*fetchBytes); {
+	switch {
 	case status.Header.Get("Status") == "408": // it expired, so the backlog is empty
 		p.size = watchBytes
 	case status.Header.Get("Nats-Pending-Messages") == "0": // it was filled
 		p.size = max(p.size, min(2*(size-unused), fetchBytes))
 	case unused > size/2: // the next message is large
-		p.size = min(max(4*size, fetchBytes), largest)
+		p.size = min(max(4*size, fetchBytes), p.broker.largestRequest())
 	default:
 		p.size = max(size, min(2*size, 4*fetchBytes), fetchBytes)
 	}
+}
+
+// largestRequest has room for any message.
+func (b *Broker) largestRequest() int {
+	return max(int(b.conn.MaxPayload())+subjectBytes, 4*fetchBytes)
 }
 
 func (p *puller) release(bytes int) {
@@ -123,9 +128,9 @@ func (p *puller) handle(msg *nats.Msg) {
 		p.note(nil)
 		p.ended(msg)
 	} else if msg.Header.Get("Status") == "503" {
-		p.fail(fmt.Errorf("consumer %s has no leader or was deleted; a restart of Sidepost declares it again", p.consumer.name))
+		p.fail(fmt.Errorf("consumer %s has no leader or was deleted; a restart of Sidepost makes a declared one again", p.consumer))
 	} else {
-		p.fail(fmt.Errorf("consumer %s: %s", p.consumer.name, msg.Header.Get("Description")))
+		p.fail(fmt.Errorf("consumer %s: %s", p.consumer, msg.Header.Get("Description")))
 	}
 	if p.openBytes <= 0 { // a request whose bytes are used up exactly ends without a status
 		p.open, p.openBytes = 0, 0

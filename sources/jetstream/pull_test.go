@@ -18,7 +18,7 @@ func TestRequestsKeepWithinTheServersBatchLimit(t *testing.T) {
 	t.Parallel()
 	const published = 20
 	c := natstest.Start(t, 1, func(o *server.Options) { o.JetStreamLimits.MaxRequestBatch = 3 })
-	subs := []Subscription{ordersSub("shared", false, time.Hour), ordersSub("ordered", true, time.Hour)}
+	subs := []Declared{ordersSub("shared", false, time.Hour), ordersSub("ordered", true, time.Hour)}
 	b := mustDeclareOrders(t, c, 0, subs...)
 	if _, err := b.Publish(t.Context(), ordersTopic, slices.Repeat([]message.Message{{Data: []byte("x"), OrderingKey: "k"}}, published)); err != nil {
 		t.Fatal(err)
@@ -26,7 +26,7 @@ func TestRequestsKeepWithinTheServersBatchLimit(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	for _, sub := range subs {
-		s := b.Open(sub.GetName(), math.MaxInt)
+		s := b.Known(sub.GetName()).Open(math.MaxInt)
 		t.Cleanup(func() { _ = s.Close() })
 		s.Allow(proxy.Limits{Messages: 100, Bytes: 1 << 20})
 		for received := 0; received < published; {

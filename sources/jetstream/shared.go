@@ -21,11 +21,12 @@ type shared struct {
 	puller  *puller
 	inbox   []proxy.Delivery // each lease's ID is its reply subject
 	oldest  time.Time        // since when the inbox has not been empty
+	size    int              // of the last puller's requests, which the next goes on with
 	average int              // size of recent messages
 }
 
 func (s *shared) traits() proxy.Traits {
-	wait := s.feed.ackWait
+	wait := s.feed.ackWait()
 	return proxy.Traits{Lease: wait, MaxLease: wait, DelaysRetries: true, CountsHandBacks: true, Shared: true, SettleDelay: time.Millisecond}
 }
 
@@ -61,9 +62,11 @@ func (s *shared) refill(now time.Time) {
 	}
 	if s.puller == nil {
 		var err error
-		if s.puller, err = s.newPuller(s.feed.consumers[0], s.accept); err != nil {
+		if s.puller, err = s.newPuller(s.feed.consumer(0), s.accept); err != nil {
 			s.note(err)
+			return
 		}
+		s.puller.size = s.size
 	}
 	if !s.puller.working(now) {
 		return
@@ -110,7 +113,7 @@ func (s *shared) settleInbox(op proxy.Op) error {
 
 func (s *shared) pause(ctx context.Context) {
 	if p := s.puller; p != nil {
-		s.puller = nil
+		s.puller, s.size = nil, p.size
 		p.drain(ctx)
 	}
 }

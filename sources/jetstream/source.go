@@ -3,7 +3,6 @@ package jetstream
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +26,7 @@ const (
 // A Source is one replica's [proxy.Source] for a subscription.
 type Source struct {
 	broker  *Broker
+	name    string
 	feed    *feed
 	mode    mode
 	standby atomic.Bool
@@ -38,6 +38,7 @@ type Source struct {
 
 	mu         sync.Mutex // also guards mode
 	held       proxy.Limits
+	retention  time.Duration
 	decoder    message.Decoder
 	fault      error // the last fault, unless the server has answered since
 	faultSince time.Time
@@ -60,20 +61,20 @@ type mode interface {
 	close(ctx context.Context) error
 }
 
-// Open returns a source for a declared subscription. If that is ordered, the
-// source leases at most perKey messages of one key at a time.
-func (b *Broker) Open(subscription string, perKey int) *Source {
-	s := &Source{broker: b, feed: b.feeds[subscription], wake: wake.New()}
-	s.limit.Store(&proxy.Limits{})
-	if s.feed.ordered {
-		s.mode = newOrdered(s, perKey)
+// Open returns a source for this generation of the subscription. If that is
+// ordered, the source leases at most perKey messages of one key at a time.
+func (s *Subscription) Open(perKey int) *Source {
+	source := &Source{broker: s.broker, name: s.name(), feed: &s.record.Feed, retention: s.retention(), wake: wake.New()}
+	source.limit.Store(&proxy.Limits{})
+	if s.settings.GetEnableMessageOrdering() {
+		source.mode = newOrdered(source, perKey)
 	} else {
-		s.mode = &shared{Source: s}
+		source.mode = &shared{Source: source, size: watchBytes}
 	}
 	var ctx context.Context
-	ctx, s.stop = context.WithCancel(context.Background())
-	s.ticking.Go(func() { s.tickUntil(ctx) })
-	return s
+	ctx, source.stop = context.WithCancel(context.Background())
+	source.ticking.Go(func() { source.tickUntil(ctx) })
+	return source
 }
 
 func (s *Source) tickUntil(ctx context.Context) {
@@ -81,9 +82,12 @@ func (s *Source) tickUntil(ctx context.Context) {
 	defer ticker.Stop()
 	for {
 		s.mu.Lock()
+		if now := s.broker.Known(s.name); now != nil {
+			s.retention = now.retention()
+		}
 		s.mode.tick(ctx)
 		if s.expired > 0 {
-			s.broker.log.Warn("unacked messages dropped at the end of their retention", "subscription", s.feed.name, "messages", s.expired)
+			s.broker.log.Warn("unacked messages dropped at the end of their retention", "subscription", s.name, "messages", s.expired)
 			s.expired = 0
 		}
 		s.mu.Unlock()
@@ -164,12 +168,12 @@ func (s *Source) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 func (s *Source) outage() error {
 	if lost := s.broker.lost.Load(); lost != nil {
 		s.fault = nil // whatever failed meanwhile only follows from this
-		if time.Since(lost.since) > lossGrace {
+		if s.broker.longLost() {
 			return lost
 		}
 	}
 	if s.fault != nil && time.Since(s.faultSince) > faultGrace {
-		return fmt.Errorf("read stream %s: %w", s.feed.stream, s.fault)
+		return fmt.Errorf("read stream %s: %w", s.feed.Stream, s.fault)
 	}
 	return nil
 }
@@ -220,11 +224,9 @@ func (s *Source) reply(subject string, what []byte) error {
 // delivered, which the caller acks: the place of one that a transform dropped,
 // or one that the stream keeps only for subscriptions with longer retention.
 func (s *Source) read(msg *nats.Msg, seq uint64, stored time.Time, m *message.Message) bool {
-	decode(&s.decoder, msg, m)
-	m.ID, m.PublishTime = strconv.FormatUint(s.feed.numbering.id(seq), 10), stored.UTC().Truncate(time.Millisecond)
-	if time.Since(stored) > s.feed.retention {
+	if time.Since(stored) > s.retention {
 		s.expired++
 		return false
 	}
-	return len(msg.Data) > 0 || !marked(msg)
+	return s.feed.read(&s.decoder, msg, seq, stored, m)
 }

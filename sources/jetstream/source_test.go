@@ -22,17 +22,17 @@ func openFixture(t *testing.T, ordered bool) sourcetest.Fixture {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = b.Close() })
-	subscribe := func(id, topic string) Subscription {
-		return Subscription{AckWait: 10 * time.Second, Subscription: &pubsubpb.Subscription{
+	subscribe := func(id, topic string) Declared {
+		return Declared{AckWait: 10 * time.Second, Subscription: &pubsubpb.Subscription{
 			Name: "projects/p/subscriptions/" + id, Topic: topic, EnableMessageOrdering: ordered, MessageRetentionDuration: durationpb.New(time.Hour),
 		}}
 	}
-	subs := []Subscription{subscribe("events", events), subscribe("dead", dead)}
-	if err := b.Declare(t.Context(), []*pubsubpb.Topic{{Name: events}, {Name: dead}, {Name: discarding}}, subs); err != nil {
+	subs := []Declared{subscribe("events", events), subscribe("dead", dead)}
+	if err := b.Declare(t.Context(), nil, []*pubsubpb.Topic{{Name: events}, {Name: dead}, {Name: discarding}}, subs); err != nil {
 		t.Fatal(err)
 	}
-	open := func(sub Subscription) proxy.Source {
-		s := b.Open(sub.GetName(), math.MaxInt)
+	open := func(sub Declared) proxy.Source {
+		s := b.Known(sub.GetName()).Open(math.MaxInt)
 		t.Cleanup(func() {
 			if err := s.Close(); err != nil {
 				t.Error(err)

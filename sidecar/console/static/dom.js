@@ -81,3 +81,13 @@ export function confirm(question, verb) {
     };
   });
 }
+
+// facts shows [label, text] pairs.
+export function facts(className) {
+  const element = h("dl", { className });
+  const update = keyedList(element, ([label]) => label, ([label]) => {
+    const value = h("dd");
+    return { element: h("div", {}, h("dt", {}, label), value), update: ([, text]) => setText(value, text) };
+  });
+  return { element, update };
+}

@@ -1,5 +1,5 @@
 import { charts, sparkline } from "./chart.js";
-import { card, h, keyedList, setBadge, setText } from "./dom.js";
+import { card, facts, h, keyedList, setBadge, setText } from "./dom.js";
 import * as format from "./format.js";
 import { all } from "./history.js";
 
@@ -61,12 +61,25 @@ function matches(s, words) {
   return words.every((word) => text.includes(word));
 }
 
+// streams lists the topics of a shared broker, fullest first.
+function streams({ replicated, topicBytes = {}, topicMaxBytes = {} }) {
+  if (!replicated) return [];
+  const share = (topic) => topicBytes[topic] / (topicMaxBytes[topic] ?? Infinity);
+  return Object.keys(topicBytes).sort((a, b) => share(b) - share(a) || a.localeCompare(b)).map((topic) => [
+    topic,
+    format.bytes(topicBytes[topic]) + (topicMaxBytes[topic] ? ` of ${format.bytes(topicMaxBytes[topic])}, ${Math.round(100 * share(topic))}% full` : ", no limit"),
+  ]);
+}
+
 export function overview() {
   let subscriptions = [];
   const totals = charts(all);
   const [health, foot, body] = [h("span"), h("p", { className: "empty" }), h("tbody")];
   const search = h("input", { type: "search", placeholder: "Search", ariaLabel: "Search subscriptions", oninput: render });
   const order = h("select", { ariaLabel: "Sort by", onchange: render }, ...Object.keys(orders).map((label) => h("option", {}, label)));
+  const scope = h("p", { className: "empty" }, "Backlogs, ages and dead letters are the whole subscription's. States, rates and failures are this replica's.");
+  const sizes = facts("settings");
+  const sizesCard = card("Streams", [], sizes.element);
   const column = (label, className = "") => h("th", { scope: "col", className }, label);
   const head = h("tr", {}, column("Subscription"), column("State", "state"), column("Trend", "trend"), ...figures.map(([label]) => column(label, "number")));
   const show = keyedList(body, (s) => s.name, row);
@@ -83,12 +96,16 @@ export function overview() {
     element: h("div", { className: "stack" },
       h("div", { className: "title" }, h("h1", { tabIndex: -1 }, "Overview"), health),
       totals.element,
-      card("Subscriptions", [search, order], h("table", {}, h("thead", {}, head), body), foot)),
+      card("Subscriptions", [search, order], h("table", {}, h("thead", {}, head), body), foot, scope),
+      sizesCard),
     update(process) {
       subscriptions = process.subscriptions.map((s) => ({ ...s, trouble: trouble(s, Date.parse(process.time)) }));
       const troubled = subscriptions.filter((s) => s.trouble.reason || s.state !== "ACTIVE").length;
       setText(health, troubled ? `${troubled} of ${format.counted(subscriptions.length, "subscription")} in trouble` : format.counted(subscriptions.length, "subscription"));
       health.className = troubled ? "error" : "muted";
+      scope.hidden = !process.replicated;
+      sizes.update(streams(process));
+      sizesCard.hidden = !streams(process).length;
       totals.update();
       render();
     },

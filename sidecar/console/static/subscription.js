@@ -1,28 +1,19 @@
 import { charts } from "./chart.js";
 import { controls } from "./controls.js";
-import { card, h, keyedList, setBadge, setText } from "./dom.js";
+import { card, facts, h, keyedList, setBadge, setText } from "./dom.js";
 import * as format from "./format.js";
 import { deadLetters } from "./letters.js";
 import { waiting } from "./messages.js";
 import { publishForm } from "./publish.js";
 
-// facts shows [label, text] pairs.
-function facts(className) {
-  const element = h("dl", { className });
-  const update = keyedList(element, ([label]) => label, ([label]) => {
-    const value = h("dd");
-    return { element: h("div", {}, h("dt", {}, label), value), update: ([, text]) => setText(value, text) };
-  });
-  return { element, update };
-}
-
-function present(s) {
+function present(s, replicated) {
+  const here = replicated ? " on this replica" : "";
   return [
     ["Backlog", format.count(s.backlog)],
     ["Oldest unacked", format.age(s.oldestAgeSeconds)],
-    ["Outstanding", format.count(s.outstanding)],
+    [`Outstanding${here}`, format.count(s.outstanding)],
     ...(s.deadLetterTopic ? [["Dead letters", format.deadLetters(s)]] : []),
-    ...(s.window ? [["Window", format.count(s.window)]] : []),
+    ...(s.window ? [[`Window${here}`, format.count(s.window)]] : []),
     ...(s.limitedBy ? [["Limited by", s.standby ? "standby" : s.limitedBy.replace("_", " ")]] : []),
   ];
 }
@@ -90,8 +81,8 @@ export function subscriptionPage(name) {
       setBadge(state, s.state, format.tone(s.state));
       setText(route, [s.topic, format.kinds[s.kind], s.destination].filter(Boolean).join(" → ") + ` · ${s.guarantee}`);
       setText(problem, [s.problem, s.deadLetterProblem].filter(Boolean).join("\n"));
-      setText(since, `since ${format.moment(s.countedSince)}`);
-      now.update(present(s));
+      setText(since, `${process.replicated ? "on this replica " : ""}since ${format.moment(s.countedSince)}`);
+      now.update(present(s, process.replicated));
       totals.update(counts(s));
       settings.update(s.settings ? flatten(s.settings) : []);
       for (const view of [tools, graphs, failed, queue, dead, form]) view.update(s, process);

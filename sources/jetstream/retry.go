@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// startPatience is how long a start waits for servers to come up or elect a leader.
-	startPatience = 30 * time.Second
-	// startAttempt bounds one step of a start: a cluster without a leader may not answer at all.
-	startAttempt = 5 * time.Second
+	// retryPatience is how long a start or a change waits for servers to come up or elect a leader.
+	retryPatience = 30 * time.Second
+	// attemptTimeout bounds one attempt: a cluster without a leader may not answer at all.
+	attemptTimeout = 5 * time.Second
 )
 
 // errRaced says that another replica changed something first, so the step must look again.
@@ -33,18 +33,18 @@ func racedIf(err error, signs ...error) error {
 	return err
 }
 
-var startBackoff = backoff.Policy{Min: 50 * time.Millisecond, Max: 200 * time.Millisecond}
+var retryBackoff = backoff.Policy{Min: 50 * time.Millisecond, Max: 200 * time.Millisecond}
 
-// retryAtStart repeats one step of the start while its error is transient, for up to startPatience.
-func (b *Broker) retryAtStart(ctx context.Context, step func(context.Context) error) error {
-	patience, cancel := context.WithTimeout(ctx, startPatience)
+// retry repeats a step while its error is transient, for up to retryPatience.
+func (b *Broker) retry(ctx context.Context, step func(context.Context) error) error {
+	patience, cancel := context.WithTimeout(ctx, retryPatience)
 	defer cancel()
 	warned := false
-	return startBackoff.Retry(patience, isTransientAtStart, func() error {
-		attempt, cancel := context.WithTimeout(ctx, startAttempt)
+	return retryBackoff.Retry(patience, isTransient, func() error {
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
 		err := step(attempt)
-		if !warned && isTransientAtStart(err) && !errors.Is(err, errRaced) {
+		if !warned && isTransient(err) && !errors.Is(err, errRaced) {
 			b.log.Warn("waiting for NATS", "error", err)
 			warned = true
 		}
@@ -52,14 +52,14 @@ func (b *Broker) retryAtStart(ctx context.Context, step func(context.Context) er
 	})
 }
 
-// isTransientAtStart reports whether err may only mean that the servers are not ready yet.
-func isTransientAtStart(err error) bool {
+// isTransient reports whether err may only mean that the servers are not ready yet.
+func isTransient(err error) bool {
 	switch serverCode(err) {
 	case codeNoPeers, codeNoMetaLeader, codeNotLeader, codeStreamOffline, codeConsumerOffline:
 		return true
 	}
-	for _, transient := range []error{
-		errRaced, context.DeadlineExceeded, js.ErrNoStreamResponse, nats.ErrNoServers, nats.ErrNoResponders,
+	for _, transient := range []error{ // a server that has just started may not know of the catalog yet
+		errRaced, errCatalogReplaced, context.DeadlineExceeded, js.ErrNoStreamResponse, nats.ErrNoServers, nats.ErrNoResponders,
 		nats.ErrTimeout, nats.ErrReconnectBufExceeded, nats.ErrConnectionReconnecting, nats.ErrDisconnected,
 	} {
 		if errors.Is(err, transient) {
