@@ -174,6 +174,7 @@ func allBenchmarks(source string) (all []benchmark) {
 		benchmark{"applications", allPeers, session.compareOnApplications},
 		benchmark{"guarantees", nil, session.compareGuarantees},
 		benchmark{"broker", []string{"jetstream", "emulator"}, session.compareBrokers},
+		benchmark{"replica", []string{"jetstream"}, session.compareWithNATSClient},
 		benchmark{"scale", []string{"jetstream"}, session.compareReplicas},
 		benchmark{"latency", nil, session.latency},
 		benchmark{"calls", nil, session.calls},

@@ -26,15 +26,17 @@ func marked(msg *nats.Msg) bool { return msg.Header.Get(formatHeader) == formatP
 // markOnly is shared by messages, and never written.
 var markOnly = nats.Header{formatHeader: {formatProto}}
 
-// encode addresses m to the partition of key, or without a key to any.
-func encode(stream, key string, m *message.Message) nats.Msg {
+// encode addresses m to the partition of key, or without a key to any. Its body is in room, if that is enough.
+func encode(stream, key string, m *message.Message, room []byte) nats.Msg {
 	partition := rand.IntN(partitions)
 	if key != "" {
 		partition = int(crc32.ChecksumIEEE([]byte(key)) % partitions)
 	}
-	body := make([]byte, 0, m.Size()+10*len(m.Attributes)+8)
-	return nats.Msg{Subject: partitionSubject(stream, partition), Header: markOnly, Data: m.AppendContent(body)}
+	return nats.Msg{Subject: partitionSubject(stream, partition), Header: markOnly, Data: m.AppendContent(room[:0:len(room)])}
 }
+
+// encodedSize is at least what encode needs.
+func encodedSize(m *message.Message) int { return m.Size() + 10*len(m.Attributes) + 8 }
 
 // decode sets m's data, attributes and ordering key. The data points into msg.
 func decode(d *message.Decoder, msg *nats.Msg, m *message.Message) {

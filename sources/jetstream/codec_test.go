@@ -27,7 +27,7 @@ func TestALongLivedDecoderKeepsNoPayload(t *testing.T) {
 	var decoder message.Decoder
 	var payloads []weak.Pointer[byte]
 	for range 20 {
-		msg := encode("orders", "", &message.Message{Data: make([]byte, 1000), Attributes: message.Attributes{{Key: "a", Value: "b"}}})
+		msg := encode("orders", "", &message.Message{Data: make([]byte, 1000), Attributes: message.Attributes{{Key: "a", Value: "b"}}}, nil)
 		decode(&decoder, &msg, new(message.Message))
 		payloads = append(payloads, weak.Make(&msg.Data[0]))
 	}

@@ -31,7 +31,7 @@ func (b *Broker) forward(ctx context.Context, topic string, letters []message.Me
 	for i, letter := range letters {
 		var msg nats.Msg
 		fits := func(m *message.Message) bool {
-			msg = encode(stream, m.OrderingKey, m)
+			msg = encode(stream, m.OrderingKey, m, nil)
 			return b.checkSize(&msg) == nil
 		}
 		if !fits(&letter) {

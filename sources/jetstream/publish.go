@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/rules/relation"
 )
@@ -55,9 +56,15 @@ func (b *Broker) publish(ctx context.Context, t *topic, msgs []message.Message) 
 	if i := slices.IndexFunc(msgs, func(m message.Message) bool { return m.OrderingKey != "" }); i >= 0 {
 		key = msgs[i].OrderingKey
 	}
-	out := make([]nats.Msg, len(msgs))
+	size := 0
 	for i := range msgs {
-		out[i] = encode(t.stream, key, &msgs[i])
+		size += encodedSize(&msgs[i])
+	}
+	out, room := make([]nats.Msg, len(msgs)), recycle.Get(size)
+	defer recycle.Put(room) // the connection copies what it sends
+	for i := range msgs {
+		n := encodedSize(&msgs[i])
+		out[i], room = encode(t.stream, key, &msgs[i], room[:n]), room[n:]
 		if err := b.checkSize(&out[i]); err != nil {
 			return nil, status.Errorf(codes.InvalidArgument, "messages[%d]: %v", i, err)
 		}
