@@ -33,6 +33,7 @@ require (
 	github.com/prometheus/common v0.75.0
 	github.com/segmentio/asm v1.2.1
 	github.com/sethvargo/go-envconfig v1.4.3
+	github.com/titanous/json5 v1.0.0
 	github.com/valyala/fasthttp v1.81.0
 	go.etcd.io/bbolt v1.5.1
 	go.opentelemetry.io/otel v1.48.0

@@ -16,6 +16,7 @@ const module = "github.com/sidepost/sidepost/"
 // layers are the top folders, in the order of docs/architecture.md.
 var layers = [][]string{
 	{"cmd", "bench", "e2e", "deploy"},
+	{"sideposttest"},
 	{"sidecar"},
 	{"sources", "sinks"},
 	{"broker"},

@@ -20,6 +20,8 @@ type Access struct {
 	Callers *Callers
 	// Loopback says that the listener is on a loopback address.
 	Loopback bool
+	// LocalPages admits the web pages of every loopback origin.
+	LocalPages bool
 }
 
 // The reasons for refusing a call.
@@ -56,6 +58,9 @@ func (a Access) CheckOrigin(r *http.Request) error {
 	if a.Loopback && !netguard.IsLoopbackHost((&url.URL{Host: r.Host}).Hostname()) {
 		return ErrForeignHost
 	}
+	if a.AdmitsLocalPage(r) {
+		return nil
+	}
 	if err := sameOrigin.Check(r); err != nil {
 		return ErrCrossOrigin
 	}
@@ -64,6 +69,12 @@ func (a Access) CheckOrigin(r *http.Request) error {
 		return ErrCrossOrigin
 	}
 	return nil
+}
+
+// AdmitsLocalPage reports whether a request comes from a page that LocalPages admits.
+func (a Access) AdmitsLocalPage(r *http.Request) bool {
+	origin, err := url.Parse(r.Header.Get("Origin"))
+	return a.LocalPages && err == nil && origin.Host != "" && netguard.IsLoopbackHost(origin.Hostname())
 }
 
 var sameOrigin = http.NewCrossOriginProtection()

@@ -81,6 +81,10 @@ type Config struct {
 	Topics        []*pubsubpb.Topic
 	Subscriptions []Subscription
 
+	// Emulator says that the settings are those of [LoadEmulator].
+	Emulator      bool
+	keepUnapplied func(field string)
+
 	fileCallers []auth.Caller // of APITokenFile, as it was loaded
 }
 
@@ -99,8 +103,10 @@ const (
 	SignerGoogle = "google"
 )
 
-// Rules returns the rules that this process holds subscriptions to.
-func (c *Config) Rules() rules.Options { return rules.Options{AllowHTTP: c.PushAllowHTTP} }
+// Rules returns the rules that this process holds resources to.
+func (c *Config) Rules() rules.Options {
+	return rules.Options{AllowHTTP: c.PushAllowHTTP, KeepUnapplied: c.keepUnapplied}
+}
 
 // Issuer returns the local signer's issuer, given the port that the health
 // address was bound to.

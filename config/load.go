@@ -18,7 +18,11 @@ const defaultProject = "local"
 // files it names. Bad settings give a [rules.Faults]. It calls credentialsProject, which
 // may be nil, only on source pubsub when a name needs a project and none is set.
 func Load(environ []string, credentialsProject func() (string, error)) (*Config, error) {
-	l, err := loadProcess(environ, false)
+	return (&loader{config: &Config{}}).load(environ, credentialsProject)
+}
+
+func (l *loader) load(environ []string, credentialsProject func() (string, error)) (*Config, error) {
+	others, err := l.loadProcess(environ)
 	if err != nil {
 		return nil, err
 	}
@@ -32,6 +36,9 @@ func Load(environ []string, credentialsProject func() (string, error)) (*Config,
 		l.loadFile(l.config.File)
 	}
 	l.declare(&declared)
+	if l.config.Emulator {
+		l.declareProjects(others)
+	}
 	if l.managed() {
 		l.addImplied()
 		l.checkSchemaUse()
@@ -49,22 +56,25 @@ func Load(environ []string, credentialsProject func() (string, error)) (*Config,
 // file, which may have changed since the sidecar started. On source pubsub,
 // Project is empty unless a variable gives it.
 func LoadProcess(environ []string) (*Config, error) {
-	l, err := loadProcess(environ, true)
-	if err != nil {
+	l := &loader{config: &Config{}, forCommand: true}
+	if _, err := l.loadProcess(environ); err != nil {
 		return nil, err
 	}
 	return l.result()
 }
 
-func loadProcess(environ []string, forCommand bool) (*loader, error) {
-	l := &loader{config: &Config{}, origins: map[string]origin{}, forCommand: forCommand}
-	var others map[string]string
+// loadProcess returns the variables that are not Sidepost's own.
+func (l *loader) loadProcess(environ []string) (others map[string]string, err error) {
+	l.origins = map[string]origin{}
 	l.values, others = readEnviron(environ, &l.faults)
 	if err := decode(l.values, l.config, l.report); err != nil {
 		return nil, err
 	}
+	if l.config.Emulator {
+		l.confineEmulator(others)
+	}
 	l.checkProcess(others)
-	return l, nil
+	return others, nil
 }
 
 type loader struct {
@@ -172,7 +182,7 @@ func (l *loader) addTopic(t *pubsubpb.Topic, from origin) {
 	if settings != nil {
 		l.qualify(resource.Schema, &settings.Schema, t.Name)
 	}
-	faults := rules.FaultsOf(rules.NormalizeTopic(t))
+	faults := rules.FaultsOf(l.config.Rules().NormalizeTopic(t))
 	if settings != nil && l.managed() && l.origins[settings.Schema] == nil {
 		faults.Addf("schema_settings.schema", settings.Schema, "must be declared under schemas")
 	}

@@ -117,7 +117,7 @@ func TestVariablesDeclareASubscription(t *testing.T) {
 	}
 	wantMessage(t, c.Subscriptions[0].Subscription, `{name: projects/local/subscriptions/events-sub, topic: projects/local/topics/events,
 		pushConfig: {pushEndpoint: "http://localhost/a", oidcToken: {serviceAccountEmail: a@b.test, audience: app}, noWrapper: {writeMetadata: true},
-			attributes: {x-goog-version: v1}},
+			},
 		ackDeadlineSeconds: 120, messageRetentionDuration: 86400s, retainAckedMessages: true, expirationPolicy: {ttl: 172800s},
 		filter: "attributes:a", enableMessageOrdering: true, deadLetterPolicy: {deadLetterTopic: projects/ops/topics/dead, maxDeliveryAttempts: 7},
 		retryPolicy: {minimumBackoff: 0s, maximumBackoff: 600s}, labels: {a: "1", b: ""}, state: ACTIVE,
@@ -131,7 +131,7 @@ func TestVariablesDeclareExports(t *testing.T) {
 	c := mustLoad(t, "BIGQUERY_TABLE=shop.test:p:d.t USE_TOPIC_SCHEMA=true WRITE_METADATA=true DROP_UNKNOWN_FIELDS=true "+
 		"BIGQUERY_SERVICE_ACCOUNT_EMAIL=a@b.test SCHEMA_FILE=order.avsc MESSAGE_ENCODING=BINARY")
 	wantMessage(t, c.Subscriptions[0].BigqueryConfig,
-		`{table: "shop.test:p.d.t", useTopicSchema: true, writeMetadata: true, dropUnknownFields: true, serviceAccountEmail: a@b.test, state: ACTIVE}`)
+		`{table: "shop.test:p:d.t", useTopicSchema: true, writeMetadata: true, dropUnknownFields: true, serviceAccountEmail: a@b.test, state: ACTIVE}`)
 	wantMessage(t, c.Schemas[0], `{name: projects/local/schemas/events-schema, type: AVRO, definition: '"int"'}`)
 	wantMessage(t, c.Topics[0], `{name: projects/local/topics/events, schemaSettings: {schema: projects/local/schemas/events-schema, encoding: BINARY}}`)
 

@@ -84,9 +84,12 @@ func (l *loader) checkListeners() {
 			l.report(name, "is reachable beyond loopback: set %sAPI_TOKEN or %[1]sAPI_TOKEN_FILE, or %[1]sALLOW_ANONYMOUS=true to let anyone in", prefix)
 		}
 	}
-	if c.Source.Has(capability.API) {
+	switch {
+	case c.Emulator: // whoever chose its address chose to do without a token
+		l.hostOf("API_ADDRESS", c.APIAddress)
+	case c.Source.Has(capability.API):
 		guard("API_ADDRESS", c.APIAddress)
-	} else {
+	default:
 		c.APIAddress = ""
 	}
 	l.hostOf("HEALTH_ADDRESS", c.HealthAddress)

@@ -54,7 +54,7 @@ func TestPushSubscriptionFollowsTheAPI(t *testing.T) {
 			must(t, admin.ModifyPushConfig(c.ctx, &pubsubpb.ModifyPushConfigRequest{Subscription: subscription, PushConfig: push}))
 		}
 
-		c.create(&pubsubpb.PushConfig{PushEndpoint: first.URL})
+		wantText(t, c.create(&pubsubpb.PushConfig{PushEndpoint: first.URL}).GetPushConfig().GetAttributes()["x-goog-version"], "v1")
 		c.publish("created")
 		first.awaitTexts("created")
 

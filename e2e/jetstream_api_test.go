@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -168,5 +170,21 @@ func TestUndeclaredSubscriptionIsListedAndCanBeDeleted(t *testing.T) {
 			}
 		}
 		return slices.Equal(sizes, []uint64{0})
+	})
+}
+
+func TestStoppingReplicaStillTakesAcksThroughAnother(t *testing.T) {
+	t.Parallel()
+	onBothOrderings(t, func(t *testing.T, env ...string) {
+		env = append(env, "SIDEPOST_SUBSCRIPTION=events-sub")
+		leaving, staying := start(t, env...), start(t, env...)
+		c := staying.client()
+		c.publish("held")
+		held := leaving.client().pullTexts("held")
+		leaving.signal(syscall.SIGTERM)
+		eventually(t, "its API to close", func() bool { return statusOf(t, http.MethodGet, "http://"+leaving.API+"/") == 0 })
+		c.ack(subscription, held...)
+		leaving.wantCleanExit()
+		staying.awaitStatus(subscription, backlogOf(0))
 	})
 }

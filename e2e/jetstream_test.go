@@ -198,8 +198,9 @@ func TestLargeOrderedBacklogDoesNotOverrunTheConnection(t *testing.T) {
 func TestStoppedNATSServerIsNamedAsTheCause(t *testing.T) {
 	t.Parallel()
 	cluster := natstest.Start(t, 1)
-	p := start(t, sourceOf(cluster), serve(t, accept).variable())
+	p := start(t, sourceOf(cluster), serve(t, accept).variable(), withDeadLetters)
 	cluster.Shutdown()
+	p.awaitStatus(deadSubscription, inState("UNAVAILABLE"))
 	wantText(t, p.awaitStatus(subscription, func(s report.Subscription) bool { return s.State == "UNAVAILABLE" }).Problem, "no connection to NATS")
 }
 

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sidepost/sidepost/internal/standin/googletest"
 	"github.com/sidepost/sidepost/sidecar/report"
 )
 
@@ -158,4 +159,17 @@ func TestManualsVerifiersRefuseNoPushWhileTheKeyRotates(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestManualsGoTestsPass(t *testing.T) {
+	t.Parallel()
+	source := "package app\n"
+	for path := range strings.FieldsSeq(`context net/http net/http/httptest strings testing github.com/coreos/go-oidc/v3/oidc
+		cloud.google.com/go/pubsub/v2 cloud.google.com/go/pubsub/v2/apiv1/pubsubpb github.com/sidepost/sidepost/sideposttest`) {
+		source += fmt.Sprintf("import %q\n", path)
+	}
+	file := writeFile(t, "app_test.go", source+example(t, "testing.md", "TestPushHandler")+example(t, "testing.md", "TestExport"))
+	test := exec.Command("go", "test", "-vet=off", "-ldflags=-s", "-v", file) // outside the module's folder, so it can use nothing internal
+	test.Env = append(os.Environ(), googletest.New(t).Env()[0])               // not its HOME, which has no build cache
+	wantText(t, outputOf(t, test), "PASS: TestPushHandler", "PASS: TestExport")
 }

@@ -59,7 +59,6 @@ func (v *validator) push(config *pubsubpb.PushConfig) {
 	if err := v.CheckURL(config.PushEndpoint); err != nil {
 		v.Addf("push_config.push_endpoint", redact.URL(config.PushEndpoint), "%v", err)
 	}
-	FillPushVersion(config)
 	for key, version := range config.Attributes {
 		if key != pushVersion || version != "v1" && version != "v1beta2" {
 			v.Addf("push_config.attributes", key, "may hold only x-goog-version, set to v1 or v1beta2")
@@ -76,7 +75,7 @@ func (v *validator) push(config *pubsubpb.PushConfig) {
 
 const pushVersion = "x-goog-version"
 
-// FillPushVersion gives a push endpoint the attribute that Google always returns.
+// FillPushVersion gives a push endpoint the attribute that Google documents as always returned.
 func FillPushVersion(config *pubsubpb.PushConfig) {
 	if config.GetPushEndpoint() != "" && len(config.Attributes) == 0 {
 		config.Attributes = map[string]string{pushVersion: "v1"}
@@ -105,10 +104,8 @@ func (o Options) CheckURL(raw string) error {
 }
 
 func (v *validator) bigQuery(config *pubsubpb.BigQueryConfig) {
-	if table, err := resource.ParseTable(config.Table); err != nil {
+	if _, err := resource.ParseTable(config.Table); err != nil { // it keeps its spelling, which Terraform compares
 		v.Addf("bigquery_config.table", config.Table, "%v", err)
-	} else {
-		config.Table = table.String()
 	}
 	if config.UseTopicSchema && config.UseTableSchema {
 		v.Addf("bigquery_config.use_table_schema", "true", "excludes using the topic's schema; choose one")

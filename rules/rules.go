@@ -56,9 +56,18 @@ func HasDestination(s *pubsubpb.Subscription) bool {
 
 // SameDestination reports whether two normalized subscriptions deliver to the same place in the same way.
 func SameDestination(a, b *pubsubpb.Subscription) bool {
-	return proto.Equal(a.GetPushConfig(), b.GetPushConfig()) &&
+	return proto.Equal(withoutVersion(a.GetPushConfig()), withoutVersion(b.GetPushConfig())) &&
 		proto.Equal(a.GetBigqueryConfig(), b.GetBigqueryConfig()) &&
 		proto.Equal(a.GetCloudStorageConfig(), b.GetCloudStorageConfig())
+}
+
+// withoutVersion drops the attribute whose valid values all mean the default.
+func withoutVersion(config *pubsubpb.PushConfig) *pubsubpb.PushConfig {
+	if len(config.GetAttributes()) > 0 {
+		config = proto.CloneOf(config)
+		config.Attributes = nil
+	}
+	return config
 }
 
 // CheckImmutable fails if have, an existing subscription, could become want

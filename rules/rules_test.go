@@ -66,7 +66,7 @@ func TestNormalizeSubscription(t *testing.T) {
 func TestNormalizeTopicRefusesFieldsByName(t *testing.T) {
 	topic := fromYAML(t, &pubsubpb.Topic{}, `{name: projects/p/topics/abc, kmsKeyName: k, ingestionDataSourceSettings: {},
 		messageStoragePolicy: {allowedPersistenceRegions: [us-east1]}, messageRetentionDuration: 1s}`)
-	wantFaults(t, NormalizeTopic(topic), "kms_key_name:", "ingestion_data_source_settings:", "message_storage_policy:", "message_retention_duration=")
+	wantFaults(t, (Options{}).NormalizeTopic(topic), "kms_key_name:", "ingestion_data_source_settings:", "message_storage_policy:", "message_retention_duration=")
 }
 
 func TestBadSchemaDefinitionIsAFault(t *testing.T) {

@@ -51,6 +51,8 @@ var (
 type Options struct {
 	// AllowHTTP admits plain HTTP endpoints beyond loopback.
 	AllowHTTP bool
+	// KeepUnapplied, if set, is told of each field that only Google can apply, which is then no fault.
+	KeepUnapplied func(field string)
 }
 
 // NormalizeSubscription fills in Google's defaults, resets the output-only
@@ -74,8 +76,8 @@ func (o Options) NormalizeDelivery(s *pubsubpb.Subscription) error {
 }
 
 // NormalizeTopic is to a topic what [Options.NormalizeSubscription] is to a subscription.
-func NormalizeTopic(t *pubsubpb.Topic) error {
-	var v validator
+func (o Options) NormalizeTopic(t *pubsubpb.Topic) error {
+	v := validator{Options: o}
 	v.topic(t)
 	return v.Err()
 }
@@ -294,7 +296,11 @@ const notSupported = "is not supported by Sidepost; remove it"
 func (v *validator) unsupported(m proto.Message, names ...protoreflect.Name) {
 	message := m.ProtoReflect()
 	for _, name := range names {
-		if message.Has(message.Descriptor().Fields().ByName(name)) {
+		switch {
+		case !message.Has(message.Descriptor().Fields().ByName(name)):
+		case v.KeepUnapplied != nil:
+			v.KeepUnapplied(string(name))
+		default:
 			v.Addf(string(name), "", notSupported)
 		}
 	}

@@ -51,7 +51,8 @@ func (s *supervisor) Admit(ctx context.Context, settings *pubsubpb.Subscription,
 	if err == nil {
 		err = errors.Join(dest.Verify(ctx), dest.Close())
 	}
-	if err == nil {
+	// Settings made for production name tables that an emulator cannot know. Its status says which file to save.
+	if err == nil || s.cfg.Emulator && proxy.StateOf(err) == proxy.StateNotFound {
 		return nil
 	}
 	code := codes.InvalidArgument

@@ -110,9 +110,13 @@ func (s *Sidecar) serveAPI() {
 	if s.api == nil {
 		return
 	}
+	var wrap func(http.Handler) http.Handler
+	if s.cfg.Emulator {
+		s.api.access.LocalPages, wrap = true, s.emulate
+	}
 	server := api.NewServer(api.Options{
 		Backend: s.backend.API(), Rules: s.cfg.Rules(), Access: s.api.access, Deliveries: s.supervisor,
-		Stopping: s.stopping, RequestMemory: s.resources.apiRequestBytes, Log: s.log,
+		Stopping: s.stopping, RequestMemory: s.resources.apiRequestBytes, WrapREST: wrap, Log: s.log,
 	})
 	s.api.stop = server.Stop
 	s.serve(s.api, server.Serve)

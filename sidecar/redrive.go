@@ -20,7 +20,7 @@ func (s *supervisor) PrepareRedrive(name string, holder backend.Subscription) (c
 	case s.draining.Err() != nil:
 		err = errDraining
 	case l == nil:
-		err = fmt.Errorf("%s has no destination to deliver to; pipe `sidepost dead list --json` into `sidepost publish --json` instead", name)
+		err = fmt.Errorf("%s has no destination to deliver to; pipe `sidepost dead list --json` into `sidepost publish --json`, which reaches every subscription of the topic, and then delete the letters", name)
 	case l.paused:
 		err = errors.New("the subscription is paused; resume it first")
 	default:

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sidepost/sidepost/config"
-	"github.com/sidepost/sidepost/sidecar/backend"
 )
 
 // Reload reads the settings' files again, applies their topics, subscriptions and
@@ -36,7 +35,7 @@ func (s *Sidecar) reload(ctx context.Context, by string) ([]string, error) {
 func (s *Sidecar) redeclare(ctx context.Context) ([]string, error) {
 	s.supervisor.changing.Lock()
 	defer s.supervisor.changing.Unlock()
-	cfg, err := config.Load(s.environ, backend.CredentialsProject)
+	cfg, err := s.load()
 	if err == nil {
 		err = checkDeclared(s.supervisor.destinations, cfg)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -64,6 +65,9 @@ func describe(ctx context.Context, held backend.Subscription, now time.Time) rep
 		sub.Kind, sub.Destination = report.BigQuery, c.GetTable()
 	} else if c := settings.GetCloudStorageConfig(); c != nil {
 		sub.Kind, sub.Destination = report.Storage, "gs://"+c.GetBucket()+"/"+c.GetFilenamePrefix()
+	}
+	if held.Outage != nil {
+		sub.State, sub.Problem = proxy.StateUnavailable, status.Convert(held.Outage).Message()
 	}
 	if settings.GetDetached() {
 		sub.State, sub.Problem = proxy.StateStopped, "it was detached from its topic; delete it and create it again"

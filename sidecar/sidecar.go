@@ -29,7 +29,7 @@ import (
 
 // A Sidecar runs until Stop.
 type Sidecar struct {
-	environ   []string
+	load      func() (*config.Config, error)
 	started   time.Time
 	cfg       *config.Config // as at the start; the backend has the resources of the last reload
 	resources resources
@@ -62,6 +62,9 @@ type Options struct {
 	// OwnsProcess says that the program runs little else, so that the Sidecar may
 	// tune the Go collector to stay under SIDEPOST_MAX_MEMORY. GOGC and GOMEMLIMIT win.
 	OwnsProcess bool
+	// Emulator makes it stand in for Google's emulator, as docs/testing.md describes.
+	// Whoever can reach its API can then delete everything in SIDEPOST_DATA_DIR.
+	Emulator bool
 }
 
 // Start opens everything that the settings describe. When it returns, the
@@ -69,7 +72,14 @@ type Options struct {
 //
 // Sidecars in one process are independent, given their own addresses and data folders.
 func Start(ctx context.Context, opts Options) (*Sidecar, error) {
-	cfg, err := config.Load(opts.Environ, backend.CredentialsProject)
+	unapplied := &unappliedFields{}
+	load := func() (*config.Config, error) {
+		if opts.Emulator {
+			return config.LoadEmulator(opts.Environ, unapplied.note)
+		}
+		return config.Load(opts.Environ, backend.CredentialsProject)
+	}
+	cfg, err := load()
 	if err != nil {
 		return nil, err
 	}
@@ -79,8 +89,9 @@ func Start(ctx context.Context, opts Options) (*Sidecar, error) {
 	if opts.OwnsProcess {
 		tuneCollector(cfg.MaxMemory)
 	}
-	s := &Sidecar{environ: opts.Environ, started: time.Now(), cfg: cfg, resources: divide(cfg.MaxMemory, maxDescriptors()), stopping: make(chan struct{})}
+	s := &Sidecar{load: load, started: time.Now(), cfg: cfg, resources: divide(cfg.MaxMemory, maxDescriptors()), stopping: make(chan struct{})}
 	s.log, s.flushLog = logging.CountRepeats(opts.Log, cfg.LogMessageIDs)
+	unapplied.logTo(s.log)
 	s.quit, s.askQuit = context.WithCancel(context.Background())
 	if err := s.open(ctx); err != nil {
 		return nil, errors.Join(err, s.Stop())
@@ -105,6 +116,9 @@ func (s *Sidecar) open(ctx context.Context) (err error) {
 	}
 	destinations := destination.Opener{Signer: signer, Connections: s.resources.pushConnections}
 	if err := checkDeclared(destinations, s.cfg); err != nil {
+		return err
+	}
+	if err := s.makeTablesFolder(); err != nil {
 		return err
 	}
 	// Nothing can fail after this, so a start that fails has changed nothing stored.

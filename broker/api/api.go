@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"net/http"
 	"slices"
 	"time"
 
@@ -38,8 +39,12 @@ type Options struct {
 	Stopping <-chan struct{}
 	// RequestMemory, if set, is about the most that requests take while they are read and handled.
 	RequestMemory int
+	// WrapREST, if set, may answer some REST requests itself.
+	WrapREST func(http.Handler) http.Handler
 	// Log is told of each change and who made it.
 	Log *slog.Logger
+
+	overREST bool
 }
 
 func (o *Options) fillDefaults() {

@@ -11,11 +11,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 
-	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -35,10 +32,11 @@ const (
 	bodyCopies = 3
 )
 
-// systemParameters are those that Google's clients add to any call, with or without a leading $.
-var systemParameters = []string{"alt", "prettyPrint", "key", "quotaUser", ".xgafv", "xgafv"}
-
 func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/" && (r.Method == http.MethodGet || r.Method == http.MethodHead) { // scripts wait for this, as for Google's emulator
+		_, _ = io.WriteString(w, "Ok\n") // the client may have gone
+		return
+	}
 	w.Header().Set("Content-Type", "application/json; charset=UTF-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	body, err := rt.call(w, r)
@@ -53,18 +51,22 @@ func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	if err := rt.opts.Access.CheckOrigin(r); err != nil {
 		return nil, asStatus(codes.PermissionDenied, err)
 	}
-	route, name, unmatched := rt.match(r)
-	ctx, err := rt.opts.authorize(r.Context(), r.Header.Get("Authorization"), route.method)
+	// Clients send the semicolon of "json;enum-encoding=int" as it is.
+	query, malformed := url.ParseQuery(strings.ReplaceAll(r.URL.RawQuery, ";", "%3B"))
+	system := takeSystemParameters(query, r)
+	route, name, unmatched := rt.match(system.verb, r.URL.Path)
+	ctx, err := rt.opts.authorize(r.Context(), system.authorization, route.method)
 	if status.Code(err) == codes.Unauthenticated {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	if err := cmp.Or(err, unmatched); err != nil {
 		return nil, err
-	}
-	// Clients send the semicolon of "json;enum-encoding=int" as it is.
-	query, err := url.ParseQuery(strings.ReplaceAll(r.URL.RawQuery, ";", "%3B"))
-	if err != nil {
+	} else if malformed != nil {
 		return nil, invalid("the query string is not percent-encoded correctly")
+	}
+	encode, err := system.encoder(route.output.Descriptor())
+	if err != nil {
+		return nil, err
 	}
 	var body []byte
 	local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
@@ -101,8 +103,7 @@ func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 		}
 		response = decoded
 	}
-	numbers := strings.Contains(query.Get("$alt")+query.Get("alt"), "enum-encoding=int")
-	return protojson.MarshalOptions{UseEnumNumbers: numbers}.Marshal(response.(proto.Message))
+	return encode(response.(proto.Message))
 }
 
 func readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
@@ -143,17 +144,11 @@ func (r *route) request(name string, query url.Values, body []byte) (proto.Messa
 		if r.bodyField != "*" {
 			into = request.Mutable(request.Descriptor().Fields().ByTextName(r.bodyField)).Message()
 		}
-		if r.verb == http.MethodPatch {
-			body = withCamelCaseMask(body)
-		}
-		if err := protojson.Unmarshal(body, into.Interface()); err != nil {
+		if err := unmarshalBody(body, into); err != nil {
 			return nil, invalid("invalid JSON body for %s: %.300v", into.Descriptor().Name(), err)
 		}
 	}
 	for key, values := range query {
-		if slices.Contains(systemParameters, strings.TrimPrefix(key, "$")) {
-			continue
-		}
 		if !setField(request, key, strings.Join(values, ",")) {
 			return nil, invalid("query parameter %.100q is not a field of %s, or its value does not fit", key, request.Descriptor().Name())
 		}
@@ -167,94 +162,18 @@ func (r *route) request(name string, query url.Values, body []byte) (proto.Messa
 // setField sets the field at a dotted path, in either letter case, from text.
 func setField(m protoreflect.Message, path, text string) bool {
 	name, rest, nested := strings.Cut(path, ".")
-	field := m.Descriptor().Fields().ByJSONName(name)
-	if field == nil {
-		field = m.Descriptor().Fields().ByTextName(name)
-	}
+	field := fieldNamed(m.Descriptor(), name)
 	if field == nil || field.IsList() || field.IsMap() {
 		return false
 	}
 	if nested {
 		return field.Message() != nil && setField(m.Mutable(field).Message(), rest, text)
 	}
-	// Proto JSON takes a string for everything but a boolean and an enum's number.
-	var value any = text
-	if _, err := strconv.Atoi(text); field.Kind() == protoreflect.BoolKind || (field.Enum() != nil && err == nil) {
-		value = json.RawMessage(text)
-	} else if field.Message() != nil && field.Message().FullName() == "google.protobuf.FieldMask" {
-		value = camelCase(text)
-	}
-	object, err := json.Marshal(map[string]any{name: value})
+	object, err := json.Marshal(map[string]any{name: strictValue(text, field)})
 	parsed := m.New()
 	if err != nil || protojson.Unmarshal(object, parsed.Interface()) != nil {
 		return false
 	}
 	proto.Merge(m.Interface(), parsed.Interface())
 	return true
-}
-
-// withCamelCaseMask respells a body's update mask, since Google takes its paths
-// in either case and protojson does not. A faulty body is left for protojson to explain.
-func withCamelCaseMask(body []byte) []byte {
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(body, &fields) != nil {
-		return body
-	}
-	for key, value := range fields {
-		if camelCase(key) == "updateMask" {
-			fields[key] = json.RawMessage(camelCase(string(value)))
-		}
-	}
-	if respelled, err := json.Marshal(fields); err == nil {
-		return respelled
-	}
-	return body
-}
-
-func camelCase(text string) string {
-	words := strings.Split(text, "_")
-	for i, word := range words {
-		if i > 0 && word != "" {
-			words[i] = strings.ToUpper(word[:1]) + word[1:]
-		}
-	}
-	return strings.Join(words, "")
-}
-
-// httpStatuses is the mapping that google.rpc.Code documents. The rest are 500.
-var httpStatuses = map[codes.Code]int{
-	codes.Canceled:           499,
-	codes.InvalidArgument:    http.StatusBadRequest,
-	codes.FailedPrecondition: http.StatusBadRequest,
-	codes.OutOfRange:         http.StatusBadRequest,
-	codes.Unauthenticated:    http.StatusUnauthorized,
-	codes.PermissionDenied:   http.StatusForbidden,
-	codes.NotFound:           http.StatusNotFound,
-	codes.AlreadyExists:      http.StatusConflict,
-	codes.Aborted:            http.StatusConflict,
-	codes.ResourceExhausted:  http.StatusTooManyRequests,
-	codes.Unimplemented:      http.StatusNotImplemented,
-	codes.Unavailable:        http.StatusServiceUnavailable,
-	codes.DeadlineExceeded:   http.StatusGatewayTimeout,
-}
-
-type restError struct {
-	Code    int               `json:"code"`
-	Message string            `json:"message"`
-	Status  string            `json:"status"`
-	Details []json.RawMessage `json:"details,omitempty"`
-}
-
-func writeError(w http.ResponseWriter, s *status.Status) {
-	e := restError{Code: http.StatusInternalServerError, Message: s.Message(), Status: code.Code(s.Code()).String()}
-	if mapped, ok := httpStatuses[s.Code()]; ok {
-		e.Code = mapped
-	}
-	for _, detail := range s.Proto().GetDetails() {
-		if encoded, err := protojson.Marshal(detail); err == nil {
-			e.Details = append(e.Details, encoded)
-		}
-	}
-	w.WriteHeader(e.Code)
-	_ = json.NewEncoder(w).Encode(map[string]restError{"error": e}) // the client may have gone
 }

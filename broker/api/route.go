@@ -1,7 +1,6 @@
 package api
 
 import (
-	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
@@ -85,15 +84,15 @@ func linked[T any](found T, err error) T {
 }
 
 // match returns a request's route, and the resource name in its path.
-func (rt *router) match(r *http.Request) (*route, string, error) {
+func (rt *router) match(verb, path string) (*route, string, error) {
 	for i := range rt.routes {
 		route := &rt.routes[i]
-		if route.verb != r.Method {
+		if route.verb != verb {
 			continue
 		}
-		if found := route.path.FindStringSubmatch(r.URL.Path); found != nil {
+		if found := route.path.FindStringSubmatch(path); found != nil {
 			return route, found[1], nil
 		}
 	}
-	return &route{}, "", status.Errorf(codes.NotFound, "the Pub/Sub API has no %.20s %.300s; its paths begin /v1/projects/PROJECT/", r.Method, (&url.URL{Path: r.URL.Path}).EscapedPath())
+	return &route{}, "", status.Errorf(codes.NotFound, "the Pub/Sub API has no %.20s %.300s; its paths begin /v1/projects/PROJECT/", verb, (&url.URL{Path: path}).EscapedPath())
 }

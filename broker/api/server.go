@@ -26,12 +26,17 @@ type Server struct {
 func NewServer(opts Options) *Server {
 	opts.fillDefaults()
 	rest := &router{opts: opts}
-	register(rest, opts)
+	rest.opts.overREST = true
+	register(rest, rest.opts)
+	var handler http.Handler = rest
+	if opts.WrapREST != nil {
+		handler = opts.WrapREST(rest)
+	}
 	return &Server{
 		requestMemory: opts.RequestMemory,
 		grpc:          NewGRPCServer(opts),
 		rest: &http.Server{
-			Handler:           rest,
+			Handler:           handler,
 			ReadHeaderTimeout: firstBytesTimeout,
 			IdleTimeout:       2 * time.Minute,
 			ErrorLog:          slog.NewLogLogger(opts.Log.Handler(), slog.LevelDebug),

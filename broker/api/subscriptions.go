@@ -85,7 +85,9 @@ func (s *subscriber) describe(sub Subscription, err error) (*pubsubpb.Subscripti
 	}
 	out, topic := proto.CloneOf(sub.Settings()), sub.Topic()
 	out.Topic, out.TopicMessageRetentionDuration = topic.GetName(), topic.GetMessageRetentionDuration()
-	rules.FillPushVersion(out.PushConfig)
+	if !s.overREST { // where Terraform would plan to remove it, for ever
+		rules.FillPushVersion(out.PushConfig)
+	}
 	if s.Deliveries == nil {
 		return out, nil
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
-	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/resource"
 )
 
@@ -20,7 +19,7 @@ type publisher struct {
 }
 
 func (p *publisher) CreateTopic(_ context.Context, t *pubsubpb.Topic) (*pubsubpb.Topic, error) {
-	if err := asInvalid(rules.NormalizeTopic(t)); err != nil {
+	if err := asInvalid(p.Rules.NormalizeTopic(t)); err != nil {
 		return nil, err
 	}
 	return t, p.Topics.CreateTopic(t)
@@ -39,7 +38,7 @@ func (p *publisher) UpdateTopic(_ context.Context, req *pubsubpb.UpdateTopicRequ
 		if err := applyMask(t, req.GetTopic(), req.GetUpdateMask(), "name", "state", "satisfies_pzs"); err != nil {
 			return err
 		}
-		return asInvalid(rules.NormalizeTopic(t))
+		return asInvalid(p.Rules.NormalizeTopic(t))
 	})
 }
 

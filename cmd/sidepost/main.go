@@ -24,6 +24,7 @@ Example:
 type commands struct {
 	Run      runCommand      `cmd:"" default:"1" help:"Run the sidecar. This is the default."`
 	Demo     demoCommand     `cmd:"" help:"Run the whole product on sample orders."`
+	Emulator emulatorCommand `cmd:"" help:"Stand in for Google's Pub/Sub emulator."`
 	Publish  publishCommand  `cmd:"" help:"Publish each line of a file or of standard input."`
 	Check    checkCommand    `cmd:"" help:"Validate the settings, and preview what messages would become."`
 	Schema   schemaCommand   `cmd:"" help:"Print the table schema that fits a topic's schema, or sample messages."`

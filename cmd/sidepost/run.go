@@ -29,10 +29,16 @@ Example:
 }
 
 func (runCommand) Run(ctx context.Context) error {
+	return runUntilSignal(ctx, sidecar.Options{Environ: os.Environ()}, func(*sidecar.Sidecar) {})
+}
+
+// runUntilSignal runs a sidecar that owns the process, and calls started once it serves.
+func runUntilSignal(ctx context.Context, opts sidecar.Options, started func(*sidecar.Sidecar)) error {
+	opts.OwnsProcess = true
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, stopSignals...)
 	stop, result := make(chan struct{}), make(chan error, 1)
-	go func() { result <- serve(ctx, stop) }()
+	go func() { result <- serve(ctx, opts, started, stop) }()
 
 	select {
 	case err := <-result:
@@ -49,13 +55,14 @@ func (runCommand) Run(ctx context.Context) error {
 }
 
 // serve runs the sidecar until stop closes or it is asked to quit, then drains it.
-func serve(ctx context.Context, stop <-chan struct{}) error {
+func serve(ctx context.Context, opts sidecar.Options, started func(*sidecar.Sidecar), stop <-chan struct{}) error {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	running, err := sidecar.Start(ctx, sidecar.Options{Environ: os.Environ(), OwnsProcess: true})
+	running, err := sidecar.Start(ctx, opts)
 	if err != nil {
 		return err
 	}
+	started(running)
 	for {
 		select {
 		case <-hangups:

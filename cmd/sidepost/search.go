@@ -43,7 +43,7 @@ func search(ctx context.Context, admin *listener, endpoint string, request repor
 	}
 	progress.clear()
 	if last.Error != "" {
-		return last, errors.New("the search stopped early: " + last.Error)
+		return last, errors.New("the search is incomplete: " + last.Error)
 	}
 	noteLeftOut(last)
 	return last, err

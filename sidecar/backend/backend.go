@@ -87,6 +87,8 @@ type Subscription struct {
 	// Withdrawn says that it was declared once or by another replica, and is not here. It keeps its backlog.
 	Withdrawn bool
 	Paused    bool
+	// Outage is why its broker cannot be used now, if that is known without delivering.
+	Outage error
 	// TopicRetains says that the topic keeps acked messages.
 	TopicRetains bool
 	Schemas      topicschema.Topic

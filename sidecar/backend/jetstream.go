@@ -79,7 +79,7 @@ func (j *jetStreamBackend) Disk() Disk                        { return nil }
 func (j *jetStreamBackend) Topics() []string                  { return namesOf(j.broker.Topics()) }
 
 func (j *jetStreamBackend) Close() error {
-	j.pulls.Close()
+	j.pulls.Close(j.Settings().DrainTimeout)
 	return j.broker.Close()
 }
 
@@ -90,7 +90,7 @@ func (j *jetStreamBackend) Report(ctx context.Context, r *report.Process) error 
 			r.TopicMaxBytes[topic] = usage.MaxBytes
 		}
 	}
-	return explained("changes made through other replicas cannot be seen", j.broker.Problem())
+	return explained("the broker cannot be used", j.broker.Problem())
 }
 
 func (j *jetStreamBackend) Publish(ctx context.Context, topic string, messages []message.Message) ([]string, error) {
@@ -128,6 +128,7 @@ func (j *jetStreamBackend) describe(s *jetstream.Subscription) Subscription {
 		Paused:       s.Paused(),
 		TopicRetains: s.Topic().GetMessageRetentionDuration() != nil,
 		Controls:     s,
+		Outage:       j.broker.Problem(),
 		Withdrawn:    s.Withdrawn(),
 		Schemas: storedSchemas(j.broker, func() *pubsubpb.SchemaSettings {
 			return cmp.Or(j.broker.Known(name), s).Topic().GetSchemaSettings()

@@ -158,6 +158,7 @@ func (o *Opener) openBigQuery(sub config.Subscription, schemas topicschema.Topic
 		Base64Decimals: sub.Delivery.Base64Decimals,
 		Endpoint:       o.Config.BigQueryEndpoint,
 		Dir:            o.Config.BigQueryDir,
+		DeriveColumns:  o.Config.Emulator,
 		EmulatorHost:   o.Config.BigQueryEmulatorHost,
 	})
 	if err != nil {

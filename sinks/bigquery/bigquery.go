@@ -35,6 +35,8 @@ type Options struct {
 	Endpoint string
 	// Dir, if set, is a folder whose files stand for tables.
 	Dir string
+	// DeriveColumns gives a table in Dir that has no schema file the columns that Config needs, if it says which.
+	DeriveColumns bool
 	// EmulatorHost, if set, is a plaintext Storage Write API to use instead of Google's.
 	EmulatorHost string
 }

@@ -58,7 +58,7 @@ func (s *Sink) table(ctx context.Context, since time.Time) (*table, error) {
 // lookUp serves every waiting batch, so it runs on the context of none.
 func (s *Sink) lookUp() error {
 	began := time.Now()
-	columns, err := s.destination.schema(s.ctx)
+	columns, err := s.columns(s.ctx)
 	if err == nil {
 		var t *table
 		if t, err = s.compile(columns); err == nil {
@@ -109,4 +109,27 @@ func (s *Sink) mismatch(err error) error {
 
 func outage(state proxy.State, format string, args ...any) error {
 	return &proxy.Outage{State: state, Err: fmt.Errorf(format, args...)}
+}
+
+// columns fetches the table's, or else derives them if it may.
+func (s *Sink) columns(ctx context.Context) (row.Schema, error) {
+	columns, err := s.destination.schema(ctx)
+	config := s.opts.Config
+	if !s.opts.DeriveColumns || s.opts.Dir == "" || err == nil || proxy.StateOf(err) != proxy.StateNotFound || config.GetUseTableSchema() {
+		return columns, err
+	}
+	columns = row.DataSchema()
+	if config.GetUseTopicSchema() && s.opts.Schemas != nil {
+		newest, _, err := s.opts.Schemas.Newest(ctx)
+		if err == nil && newest != nil {
+			columns, err = row.TopicSchema(newest)
+		}
+		if err != nil {
+			return columns, err
+		}
+	}
+	if config.GetWriteMetadata() {
+		columns = columns.WithMetadata()
+	}
+	return columns, nil
 }

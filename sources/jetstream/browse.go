@@ -163,7 +163,7 @@ func (r *Browser) Close() error {
 		_ = r.s.broker.js.DeleteConsumer(ctx, r.s.record.Feed.Stream, r.reader.CachedInfo().Name) // or the server does
 	}
 	if r.hidden > 0 {
-		return fmt.Errorf("%d more are on lease or wait for a retry, among acked ones; JetStream does not tell which", r.hidden)
+		return fmt.Errorf("%d more were left out: they are on lease or wait for a retry among acked ones, and JetStream does not tell which", r.hidden)
 	}
 	return nil
 }

@@ -177,7 +177,7 @@ func (o *ordered) rebalance(ctx context.Context) {
 			continue
 		}
 		p := &partition{
-			consumer: o.feed.consumer(number), renewed: time.Now(),
+			consumer: o.feed.consumer(number), renewed: time.Now(), reconnects: o.broker.conn.Stats().Reconnects,
 			inherited: map[uint64]int{}, entries: map[uint64]*entry{}, keys: map[string]*keyQueue{},
 		}
 		o.unlocked(func() { p.revision, err = o.owners.Create(ctx, p.consumer, []byte(o.replica)) })
@@ -191,6 +191,10 @@ func (o *ordered) rebalance(ctx context.Context) {
 func (o *ordered) maintain(ctx context.Context, number int, p *partition) {
 	var err error
 	p.slow, p.acked = p.acked*slowTicks < len(p.entries)-p.out, 0
+	if reconnects := o.broker.conn.Stats().Reconnects; reconnects != p.reconnects && p.puller != nil {
+		p.puller.close() // acks may have been lost, and a restart sends them again
+		p.reconnects = reconnects
+	}
 	if now := time.Now(); p.leaving && p.out == 0 {
 		if err = o.saveProgress(ctx, p); err == nil { // or the next owner would repeat messages
 			err = o.release(ctx, number, p)

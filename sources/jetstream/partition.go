@@ -26,8 +26,9 @@ type partition struct {
 	passedOver bool      // some of its keys have lost their place among the ready
 	leaving    bool      // it is being handed over, and starts nothing new
 
-	puller    *puller
-	delivered uint64 // the consumer's count since the reset
+	puller     *puller
+	reconnects uint64 // the connection's count at the last tick
+	delivered  uint64 // the consumer's count since the reset
 
 	created   time.Time      // when the consumer was; zero until the last owner's progress has been read
 	changed   bool           // acks or failures since progress was saved

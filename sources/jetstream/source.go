@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -197,10 +198,10 @@ func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 	lost, err := s.mode.settle(op, d, leases)
 	s.mu.Unlock()
 	s.wake.Send()
-	if err == nil {
-		err = ctx.Err()
+	if cause := s.broker.lost.Load(); err != nil && cause != nil {
+		err = cause
 	}
-	return lost, err
+	return lost, cmp.Or(err, ctx.Err())
 }
 
 // Forward implements [proxy.Source].

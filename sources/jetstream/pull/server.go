@@ -22,6 +22,9 @@ import (
 // lookupPatience bounds the wait for the newest settings. A client is better served by older ones than not at all.
 const lookupPatience = time.Second
 
+// maxAckPatience is short, since the drain has had its time already.
+const maxAckPatience = 2 * time.Second
+
 // A Server is one replica's side of all pull subscriptions. It is safe for concurrent use.
 type Server struct {
 	broker  *jetstream.Broker
@@ -42,16 +45,22 @@ func NewServer(b *jetstream.Broker, log *slog.Logger) (*Server, error) {
 	return s, b.Listen(s.replica.String(), s.settleRelayed)
 }
 
-// Close hands back every message, so that other replicas can deliver it.
-func (s *Server) Close() {
+// Close hands back every message, so that other replicas can deliver it. First it
+// waits a while for those that clients hold, whose acks other replicas can still pass on.
+func (s *Server) Close(patience time.Duration) {
 	s.mu.Lock()
 	s.closed = true
-	for _, d := range s.desks {
+	desks := maps.Clone(s.desks)
+	s.mu.Unlock()
+	giveUp := time.Now().Add(min(patience, maxAckPatience))
+	for name, d := range desks {
+		for s.Stats(name).Leased > 0 && time.Now().Before(giveUp) {
+			time.Sleep(tickInterval)
+		}
 		d.mu.Lock()
 		d.end(broker.ErrClosed)
 		d.mu.Unlock()
 	}
-	s.mu.Unlock()
 	s.tasks.Wait()
 }
 
