@@ -116,8 +116,7 @@ func TestVariablesDeclareASubscription(t *testing.T) {
 		t.Fatalf("got %v and %v", c.Topics, c.Subscriptions)
 	}
 	wantMessage(t, c.Subscriptions[0].Subscription, `{name: projects/local/subscriptions/events-sub, topic: projects/local/topics/events,
-		pushConfig: {pushEndpoint: "http://localhost/a", oidcToken: {serviceAccountEmail: a@b.test, audience: app}, noWrapper: {writeMetadata: true},
-			},
+		pushConfig: {pushEndpoint: "http://localhost/a", oidcToken: {serviceAccountEmail: a@b.test, audience: app}, noWrapper: {writeMetadata: true}},
 		ackDeadlineSeconds: 120, messageRetentionDuration: 86400s, retainAckedMessages: true, expirationPolicy: {ttl: 172800s},
 		filter: "attributes:a", enableMessageOrdering: true, deadLetterPolicy: {deadLetterTopic: projects/ops/topics/dead, maxDeliveryAttempts: 7},
 		retryPolicy: {minimumBackoff: 0s, maximumBackoff: 600s}, labels: {a: "1", b: ""}, state: ACTIVE,

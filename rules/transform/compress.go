@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/message"
 )
 
@@ -95,10 +97,27 @@ func decompressZstd(data []byte) ([]byte, error) {
 	return readBounded(r)
 }
 
+// smallResult is what may be decompressed beside any number of others.
+const smallResult = 512 << 10
+
+// expanding lets larger results take turns with one buffer. Growing a buffer for each would take twice their size.
+var expanding sync.Mutex
+
 func readBounded(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, message.MaxRequestBytes+1))
-	if len(data) > message.MaxRequestBytes {
+	start, err := io.ReadAll(io.LimitReader(r, smallResult))
+	if err != nil || len(start) < smallResult {
+		return start, err
+	}
+	expanding.Lock()
+	defer expanding.Unlock()
+	room := recycle.Get(message.MaxRequestBytes + bytes.MinRead)
+	defer recycle.Put(room)
+	rest := bytes.NewBuffer(room[:0])
+	if _, err := rest.ReadFrom(io.LimitReader(r, message.MaxRequestBytes+1-smallResult)); err != nil {
+		return nil, err
+	}
+	if len(start)+rest.Len() > message.MaxRequestBytes {
 		return nil, errTooLarge
 	}
-	return data, err
+	return slices.Concat(start, rest.Bytes()), nil
 }
