@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/sidepost/sidepost/sidecar/backend"
-	"github.com/sidepost/sidepost/sidecar/browse"
 	"github.com/sidepost/sidepost/sidecar/redrive"
 )
 
@@ -35,7 +34,7 @@ func (s *supervisor) PrepareRedrive(name string, holder backend.Subscription) (c
 	}
 	job.Sink, job.Ordered, job.DrainTimeout = s.tracer.Wrap(dest.Sink, name), l.target.GetEnableMessageOrdering(), s.cfg.DrainTimeout
 	job.Options.Beside, job.Options.Ready = l.proxy.Load(), dest.Ready
-	job.Open = func(ctx context.Context) browse.Reader { return holder.Read(ctx) }
+	job.Open = holder.Read
 	job.Options.Intents = s.keeper(l.target, holder)
 	counted := s.recoveries[name].redriven
 	job.Settle = func(ctx context.Context) (written uint64, err error) {

@@ -14,8 +14,8 @@ const (
 	// idleHeapBytes is what an idle process has allocated.
 	idleHeapBytes = 8 << 20
 	minUsable     = 16 << 20
-	// overshootBytes is for a large message that is allocated while the collector still runs.
-	overshootBytes = 10 << 20
+	// overshootBytes is for two large messages that are allocated while the collector still runs.
+	overshootBytes = 18 << 20
 	// gcPercent is below Go's 100. The heap is mostly payloads, which cost the
 	// collector little, and a sidecar's memory is paid for in every pod.
 	gcPercent = 50

@@ -94,7 +94,7 @@ func (c *catalog) addSubscription(s *Subscription, declared declaration) {
 	if s.record.Declared && declaredHere && s.checkImmutable(own) == nil {
 		s.settings = own.Subscription
 	} else {
-		s.withdrawn = s.record.Declared && !(declaredHere && s.settings.GetDetached())
+		s.withdrawn = s.record.Declared && (!declaredHere || !s.settings.GetDetached())
 	}
 	s.topic.subscriptions = append(s.topic.subscriptions, s)
 	c.subscriptions[s.name()] = s
