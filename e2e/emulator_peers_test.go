@@ -58,6 +58,7 @@ func covers(ours, theirs any) bool {
 }
 
 func TestEmulatorAnswersAsGooglesDoes(t *testing.T) {
+	needHeavyTools(t)
 	t.Parallel()
 	theirs, ours := startGooglesEmulator(t), startEmulator(t, nil).process
 	const onTopic = `{"topic":"` + topic + `"`
@@ -134,6 +135,7 @@ func TestEmulatorAnswersAsGooglesDoes(t *testing.T) {
 }
 
 func TestProductionTerraformAppliesAndLeavesAnEmptyPlan(t *testing.T) {
+	needHeavyTools(t)
 	t.Parallel()
 	needProgram(t, "tofu")
 	program, err := exec.LookPath("tofu") // its provider is beside it, as conda-forge installs them

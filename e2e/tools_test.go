@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"os"
 	"os/exec"
 	"slices"
@@ -10,6 +11,15 @@ import (
 
 	"github.com/sidepost/sidepost/internal/standin/googletest"
 )
+
+var heavyTools = flag.Bool("heavy-tools", false, "also run gcloud, OpenTofu and Google's emulator, which take a minute of CPU")
+
+func needHeavyTools(t *testing.T) {
+	t.Helper()
+	if !*heavyTools {
+		t.Skip("give -heavy-tools, as .ci/run does")
+	}
+}
 
 // needProgram skips the test without a program that CI installs.
 func needProgram(t *testing.T, program string) {
@@ -65,6 +75,7 @@ func TestNodeFunctionReceivesACloudEventAndVerifiesItsToken(t *testing.T) {
 }
 
 func TestGcloud(t *testing.T) {
+	needHeavyTools(t)
 	t.Parallel()
 	if _, err := exec.LookPath("gcloud"); err != nil {
 		t.Skip("gcloud is not installed")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	js "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sidepost/sidepost/internal/redact"
 	"github.com/sidepost/sidepost/internal/wake"
@@ -35,14 +36,15 @@ type Options struct {
 
 // A Broker is one replica's connection to JetStream. It is safe for concurrent use.
 type Broker struct {
-	conn     *nats.Conn
-	js       js.JetStream
-	log      *slog.Logger
-	opts     Options
-	replies  *replies
-	batching sync.Mutex // held while a batch is sent
-	inflow   inflow
-	lost     atomic.Pointer[loss] // nil while it is connected
+	conn        *nats.Conn
+	js          js.JetStream
+	log         *slog.Logger
+	opts        Options
+	replies     *replies
+	batching    sync.Mutex          // held while a batch is sent
+	unconfirmed *semaphore.Weighted // bytes of publishes
+	inflow      inflow
+	lost        atomic.Pointer[loss] // nil while it is connected
 	// reservation is the size to give a stream if the account requires one, or else zero.
 	reservation int64
 
@@ -97,7 +99,7 @@ func Connect(ctx context.Context, opts Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), opts: opts,
-		changes: wake.New(), changing: make(chan struct{}, 1),
+		unconfirmed: semaphore.NewWeighted(maxUnconfirmedBytes), changes: wake.New(), changing: make(chan struct{}, 1),
 		inflow: inflow{waiting: map[wake.Signal]struct{}{}},
 	}
 	err := b.retry(ctx, func(context.Context) (err error) {

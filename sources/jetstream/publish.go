@@ -20,6 +20,10 @@ import (
 // headerRoom is what our headers may take of the server's max_payload.
 const headerRoom = 192
 
+// maxUnconfirmedBytes makes publishes wait here for a slow server. In its queue they
+// would outlast confirmTimeout, be stored all the same, and be sent again by their clients.
+const maxUnconfirmedBytes = 16 << 20
+
 // Publish returns the messages' IDs once all are stored. They must have the
 // same ordering key, except that an empty message only takes an ID. Its errors
 // are gRPC statuses.
@@ -60,6 +64,11 @@ func (b *Broker) publish(ctx context.Context, t *topic, msgs []message.Message) 
 	for i := range msgs {
 		size += encodedSize(&msgs[i])
 	}
+	weight := int64(min(size, maxUnconfirmedBytes))
+	if err := b.unconfirmed.Acquire(ctx, weight); err != nil {
+		return nil, err
+	}
+	defer b.unconfirmed.Release(weight)
 	out, room := make([]nats.Msg, len(msgs)), recycle.Get(size)
 	defer recycle.Put(room) // the connection copies what it sends
 	for i := range msgs {
