@@ -36,6 +36,7 @@ type broker struct {
 	// The script.
 	properties  *pubsubpb.StreamingPullResponse_SubscriptionProperties
 	emulator    bool  // it ignores grants, keepalives and half-closes
+	throttled   bool  // a stream carries streamRate
 	streamError error // refuses new streams
 	settleError func(ids []string) error
 	publisher
@@ -131,6 +132,9 @@ func (b *broker) StreamingPull(call pubsubpb.Subscriber_StreamingPullServer) err
 		select {
 		case response := <-st.out:
 			_ = call.Send(response)
+			if b.throttled {
+				time.Sleep(time.Duration(proto.Size(response)) * time.Second / streamRate)
+			}
 		case err := <-st.end:
 			for len(st.out) > 0 {
 				_ = call.Send(<-st.out)

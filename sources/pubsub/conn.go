@@ -89,7 +89,7 @@ func dialOptions() []grpc.DialOption {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 5 * time.Minute}), // as often as servers allow
 		grpc.WithReadBufferSize(256 << 10),
 		grpc.WithStaticStreamWindowSize(streamWindow),
-		grpc.WithStaticConnWindowSize(maxStreams * streamWindow),
+		grpc.WithStaticConnWindowSize(maxBreadth * streamWindow),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
 	}
 }

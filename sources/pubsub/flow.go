@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// maxStreams bounds the open streams. The last place is kept until no orphan
-	// is left, so that the whole limit comes into use in the end.
-	maxStreams = 4
+	// spareStreams may be open beyond the breadth. The last place is kept until no
+	// orphan is left, so that the whole limit comes into use in the end.
+	spareStreams = 3
 	// topUpDelay lets orphans that settle one by one share one new stream.
 	topUpDelay = time.Second
 	// mergeDelay is how long streams stay apart before an idle moment merges them.
@@ -31,10 +31,13 @@ type flow struct {
 	wanted bool         // Receive has been called, and its context has not ended
 	out    proxy.Limits // returned by Receive and unsettled
 
+	breadth breadth
 	streams map[uint64]*stream // by id, until ended with nothing held
 	lastID  uint64
 	opened  time.Time // when the last stream was
 }
+
+func (f *flow) maxStreams() int { return f.breadth.streams + spareStreams }
 
 // totals sums up the streams.
 type totals struct {
@@ -88,7 +91,7 @@ func (s *Source) Allow(limit proxy.Limits) {
 		return
 	}
 	// Another stream can take up a rise only if both fields rose.
-	if s.flow.limit.Reaches(limit) || s.flow.count().open >= maxStreams-1 {
+	if s.flow.limit.Reaches(limit) || s.flow.count().open >= spareStreams {
 		s.retireAll()
 	}
 	s.flow.limit = limit
@@ -135,6 +138,9 @@ func (s *Source) manage() {
 		s.mu.Lock()
 		now, wait := time.Now(), upkeepInterval
 		s.retireStalled(now)
+		if s.flow.breadth.adjust(s.flow.limit, now) {
+			s.retireAll()
+		}
 		if pause := s.health.retryAt.Sub(now); pause > 0 {
 			wait = min(wait, pause)
 		} else if s.flow.wanted {
@@ -145,7 +151,7 @@ func (s *Source) manage() {
 	}
 }
 
-// plan takes one step towards granting the whole limit to few streams.
+// plan takes one step towards granting the whole limit to as many streams as the breadth.
 func (s *Source) plan(now time.Time) {
 	f := &s.flow
 	c := f.count()
@@ -154,7 +160,7 @@ func (s *Source) plan(now time.Time) {
 		return
 	}
 	settled, age := c.orphans.Messages == 0, now.Sub(f.opened)
-	if c.open > 1 && settled && c.held.Messages == 0 && age >= mergeDelay {
+	if c.open > f.breadth.streams && settled && c.held.Messages == 0 && age >= mergeDelay {
 		s.retireAll()
 		return
 	}
@@ -166,13 +172,16 @@ func (s *Source) plan(now time.Time) {
 	if !settled {
 		grant = f.portion(grant)
 	}
+	part := f.breadth.part(f.limit)
+	grant = proxy.Limits{Messages: min(grant.Messages, part.Messages), Bytes: min(grant.Bytes, part.Bytes)}
 	share := f.share(grant)
 	switch {
-	case c.open == 0:
+	case c.open == 0, c.open < f.breadth.streams && grant == part:
 		s.open(grant, now)
+		s.replan.Send()
 	case share < minShare:
 	case !settled && share < f.share(c.granted) && age < topUpDelay:
-	case c.open < maxStreams-1 || c.open < maxStreams && settled:
+	case c.open < f.maxStreams()-1 || c.open < f.maxStreams() && settled:
 		s.open(grant, now)
 	case share >= 2*f.share(c.smallest.grant): // each swap at least doubles a grant, so swaps come to an end
 		s.retire(c.smallest)

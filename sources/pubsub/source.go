@@ -79,7 +79,7 @@ func New(conn grpc.ClientConnInterface, opts Options) *Source {
 		conn: conn, opts: opts, clientID: rand.Text(),
 		lease:  max(opts.clamp(defaultLease), rules.MinAckDeadline),
 		replan: wake.New(), arrived: wake.New(), turnBack: wake.New(),
-		flow: flow{streams: map[uint64]*stream{}},
+		flow: flow{breadth: breadth{streams: 1, sampleStart: time.Now()}, streams: map[uint64]*stream{}},
 		keys: keys{leased: map[string][]leased{}, barriers: map[string]*barrier{}},
 	}
 	s.changed.L = &s.mu

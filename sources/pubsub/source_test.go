@@ -92,7 +92,7 @@ func TestRandomHistoryKeepsTheLimitAndConverges(t *testing.T) {
 				before := len(held)
 				held = append(held, after(time.Duration(150+random.IntN(900))*time.Millisecond)...)
 				r.b.with(func() {
-					if len(r.b.leases) != len(held) || len(held) > max(limit, before) || len(r.b.streams) > maxStreams {
+					if len(r.b.leases) != len(held) || len(held) > max(limit, before) || len(r.b.streams) > 1+spareStreams {
 						r.Fatalf("seed %d: %d leased and %d held under a limit of %d, on %d streams", seed, len(r.b.leases), len(held), limit, len(r.b.streams))
 					}
 				})
@@ -285,4 +285,27 @@ func TestLastingFaultsAreOutages(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestStreamsAreAddedForABacklogAndClosedWhenIdle(t *testing.T) {
+	scenario(t, Options{}, func(r rig) {
+		const count, size = 8000, 20_000 // 16 s on one stream
+		limit := proxy.Limits{Messages: 200, Bytes: 32 << 20}
+		r.b.throttled = true
+		r.b.add(0, count, size, "")
+		r.Allow(limit)
+		began, after, most := time.Now(), r.pump(), 0
+		for received := 0; received < count && time.Since(began) < time.Minute; {
+			got := after(5 * time.Millisecond)
+			r.settle(proxy.Ack, got)
+			received += len(got)
+			r.b.with(func() { most = max(most, len(r.b.streams)) })
+		}
+		if took := time.Since(began); took > 4*time.Second || most < 8 || most > maxBreadth+spareStreams {
+			r.Errorf("it took %v on up to %d streams", took, most)
+		}
+		r.want("most leases", limit.Messages, func() int { return r.b.peak })
+		after(time.Minute)
+		r.want("streams when idle", 1, r.b.openCount)
+	})
 }

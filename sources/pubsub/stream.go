@@ -139,6 +139,9 @@ func (s *Source) accept(st *stream, deliveries []proxy.Delivery, size int) {
 		s.health.answersKeepalives = true
 		return
 	}
+	if s.flow.breadth.received(deliveries, size, time.Now()) {
+		s.replan.Send()
+	}
 	s.store(st, deliveries)
 
 	st.windowUsed += size
