@@ -8,11 +8,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
+	"time"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/sidepost/sidepost/internal/wire"
 )
@@ -76,12 +79,26 @@ func (writeService) CreateWriteStream(_ context.Context, request *storagepb.Crea
 func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) error {
 	numbers, want := map[string]protowire.Number{}, s.ledger.order.fields()
 	written := &storagepb.AppendRowsResponse{Response: &storagepb.AppendRowsResponse_AppendResult_{AppendResult: &storagepb.AppendRowsResponse_AppendResult{}}}
+	// Appends that a client sends without waiting share their delay.
+	in, due := pipe{limits: s.ledger.limits, rate: bigQueryConnectionRate}, make(chan time.Time, 1000)
+	var answering sync.WaitGroup
+	defer answering.Wait()
+	defer close(due)
+	answering.Go(func() {
+		for at := range due {
+			in.limits.delay(time.Until(at))
+			_ = call.Send(written) // Recv reports the failure
+		}
+	})
 	for {
 		request, err := call.Recv()
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
+		}
+		if in.limits {
+			in.carry(proto.Size(request))
 		}
 		for _, field := range request.GetProtoRows().GetWriterSchema().GetProtoDescriptor().GetField() {
 			numbers[field.GetName()] = protowire.Number(field.GetNumber())
@@ -102,9 +119,7 @@ func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) 
 			}
 			s.ledger.record(n, hasData || hasID && hasNote && values >= want.values())
 		}
-		if err := call.Send(written); err != nil {
-			return err
-		}
+		due <- time.Now().Add(bigQueryAppendDelay)
 	}
 }
 

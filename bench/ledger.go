@@ -10,6 +10,7 @@ import (
 
 // ledger checks a run: every message must arrive intact before it is acked.
 type ledger struct {
+	limits     limits // of the stand-ins that write to it
 	order      order
 	arrived    []atomic.Bool
 	unacked    atomic.Int64

@@ -32,6 +32,7 @@ type options struct {
 	sizes, padding, source    string
 	sidepost, bento, emulator string
 	chart                     string
+	limits                    bool
 }
 
 func main() {
@@ -53,6 +54,7 @@ func main() {
 	flag.StringVar(&o.bento, "bento", "", "`path` of a Bento binary to measure as a peer")
 	flag.StringVar(&o.emulator, "emulator", installedEmulator(), "`path` of Google's cloud-pubsub-emulator script to measure as a peer")
 	flag.StringVar(&o.chart, "chart", "", "`path` of an SVG file in which to draw the comparisons")
+	flag.BoolVar(&o.limits, "limits", false, "give the stand-ins for Pub/Sub, BigQuery and Cloud Storage the rates and delays of Google's services")
 	flag.Parse()
 	log.SetFlags(0)
 	if err := run(&o); err != nil {

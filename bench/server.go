@@ -58,6 +58,7 @@ func (b *backlog) settleCall(call grpc.ServerStream, idsField protowire.Number) 
 	if err := fields.Err(); err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
+	b.ledger.limits.delay(pubSubCallDelay)
 	if !extends {
 		b.settle(ids, idsField == ackIDsField)
 	}
@@ -74,6 +75,8 @@ func (b *backlog) streamingPull(call grpc.ServerStream) error {
 	if first.Subscription != subscription {
 		return status.Errorf(codes.NotFound, "the only subscription is %s", subscription)
 	}
+	b.ledger.limits.delay(pubSubCallDelay)
+	out := pipe{limits: b.ledger.limits, rate: pubSubStreamRate}
 	s := b.open(first.MaxOutstandingMessages, first.MaxOutstandingBytes)
 	defer b.close(s)
 
@@ -83,6 +86,7 @@ func (b *backlog) streamingPull(call grpc.ServerStream) error {
 		response := b.lease(s)
 		if response != nil {
 			signalOnce(s.wake) // there may be more
+			out.carry(len(response))
 			if err := call.SendMsg(&response); err != nil {
 				return err
 			}

@@ -48,6 +48,8 @@ func serveBucket(read func([]byte, *ledger) error) func(net.Listener, *ledger) e
 }
 
 func (b *bucket) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	b.ledger.limits.delay(storageRequestDelay)
+	r.Body = io.NopCloser(io.TeeReader(r.Body, &pipe{limits: b.ledger.limits, rate: uploadRate}))
 	var err error
 	switch session, resumed := b.sessions.Load(r.URL.Path); {
 	case r.Method == http.MethodDelete:

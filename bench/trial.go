@@ -89,6 +89,7 @@ func (t trial) run(ctx context.Context) (r result, err error) {
 		spare = fileMessages(len(t.order)) // a file may close only once a message does not fit
 	}
 	l := newLedger(t.order, t.count+spare)
+	l.limits = limits(t.limits)
 	l.unacked.Store(int64(t.expected()))
 
 	destination, err := new(net.ListenConfig).Listen(ctx, "tcp", anyPort)

@@ -80,19 +80,3 @@ func testArchive(t *testing.T) {
 	demo.Dir, demo.Env = t.TempDir(), googletest.New(t).Env()
 	wantText(t, outputOf(t, demo), "orders")
 }
-
-func shell(t *testing.T, dir, script string, env ...string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "sh", "-c", script)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
-	return outputOf(t, cmd)
-}
-
-func outputOf(t *testing.T, cmd *exec.Cmd) string {
-	t.Helper()
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, out)
-	}
-	return string(out)
-}

@@ -115,3 +115,19 @@ func TestGcloud(t *testing.T) {
 	wantText(t, gcloud("subscriptions update rush --ack-deadline=90 --format=json"), `"ackDeadlineSeconds": 90`)
 	wantText(t, gcloud("topics add-iam-policy-binding orders --member=allUsers --role=roles/pubsub.publisher"), "allUsers")
 }
+
+func outputOf(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, out)
+	}
+	return string(out)
+}
+
+func shell(t *testing.T, dir, script string, env ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "sh", "-c", script)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	return outputOf(t, cmd)
+}

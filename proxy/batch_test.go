@@ -237,3 +237,15 @@ func TestARefusalFromAStreamedCommitIsAnOutage(t *testing.T) {
 		equal(r, "dead letters", len(r.forwarded), 0)
 	})
 }
+
+func TestSpareConcurrencyServesOnlyAFarDestination(t *testing.T) {
+	for latency, want := range map[time.Duration]int{5 * time.Millisecond: 2, 100 * time.Millisecond: 8} {
+		onEmbedded(t, func(r *rig) {
+			r.onCommit = takes(latency)
+			r.publish(series("m", 500)...)
+			r.start(proxy.Shape{Batch: proxy.Limits{Messages: 10}, Concurrency: 2, SpareConcurrency: 6}, proxy.Options{})
+			r.finishOnce(time.Minute)
+			equal(r, "batches at once", r.most, want)
+		})
+	}
+}

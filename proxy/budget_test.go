@@ -41,7 +41,9 @@ func TestSubscriptionsShareTheMemory(t *testing.T) {
 				}
 				fair := 17 * room / subscriptions
 				for _, r := range rigs {
+					r.mu.Lock()
 					between(r, "delivered", len(r.commits), fair/2, fair*3/2)
+					r.mu.Unlock()
 				}
 			})
 		})

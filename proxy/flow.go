@@ -102,6 +102,9 @@ func (p *Proxy) adjustLimit() {
 // whether there is no traffic.
 func (p *Proxy) shrinkIdle(now time.Time) bool {
 	p.flow.countDelivered(0, now)
+	if p.flow.held.Messages == 0 {
+		p.gate.spare = 0
+	}
 	want := p.wanted()
 	if want.Messages*4 <= p.flow.limit.Messages {
 		p.flow.limit.Messages = want.Messages

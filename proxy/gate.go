@@ -13,7 +13,9 @@ type gate struct {
 	members []*Proxy
 	last    *Proxy // the member that started the last request
 	running int
-	alone   bool // the one request that runs must stay the only one
+	spare   int       // how much of the shape's SpareConcurrency is in use
+	nearAt  time.Time // when a batch was last quick although others waited
+	alone   bool      // the one request that runs must stay the only one
 }
 
 func newGate(shape Shape, rateLimit float64) *gate {
@@ -27,9 +29,27 @@ func newGate(shape Shape, rateLimit float64) *gate {
 // window is how many batches may be uncommitted at once.
 func (p *Proxy) window() int {
 	if p.gate.pace == nil {
-		return p.shape.Concurrency + p.maxFilling() - 1
+		return p.shape.Concurrency + p.gate.spare + p.maxFilling() - 1
 	}
 	return p.gate.pace.Window()
+}
+
+const (
+	// farLatency is longer than a batch takes that waits only for this process.
+	farLatency = 40 * time.Millisecond
+	nearMemory = 5 * time.Second
+)
+
+// fitSpare follows a batch that was committed. Spare batches make each other slow
+// where the process itself is the limit, so one quick batch counts for a while.
+func (p *Proxy) fitSpare(b *batch, now time.Time) {
+	switch g := p.gate; {
+	case !p.wantsTurn || p.limitedBy != LimitBatches:
+	case now.Sub(b.started) < farLatency:
+		g.spare, g.nearAt = 0, now
+	case now.Sub(g.nearAt) > nearMemory:
+		g.spare = min(g.spare+1, p.shape.SpareConcurrency)
+	}
 }
 
 // mayStart reports whether a batch can start now. If only time stands in the

@@ -56,6 +56,7 @@ func (p *Proxy) finish(b *batch, err error, now time.Time) {
 func (p *Proxy) succeed(b *batch, now time.Time) {
 	p.endTrouble(now)
 	p.evidence.passed(now)
+	p.fitSpare(b, now)
 	for _, it := range b.items {
 		p.noteSent(b, it, "message delivered")
 		p.resolve(it, Ack, 0, now)

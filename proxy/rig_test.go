@@ -369,7 +369,7 @@ func (b *scripted) Commit() error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.open--; r.most > r.shape.Concurrency+max(r.shape.Routes-1, 0) {
+	if r.open--; r.most > r.shape.Concurrency+r.shape.SpareConcurrency+max(r.shape.Routes-1, 0) {
 		r.Errorf("%d batches were uncommitted at once", r.most)
 	}
 	if err != nil {

@@ -53,6 +53,8 @@ type Shape struct {
 	Linger time.Duration
 	// Concurrency caps the batches that are uncommitted at once, beside those of further routes.
 	Concurrency int
+	// SpareConcurrency is how many more there may be while messages wait for a destination that is far away.
+	SpareConcurrency int
 	// Adaptive makes concurrency start at MinConcurrency and follow the
 	// destination's capacity. A batch is then one message, and fails after Timeout.
 	Adaptive       bool

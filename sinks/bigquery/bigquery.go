@@ -102,12 +102,13 @@ func New(opts Options) (*Sink, error) {
 // concurrency is what sets the memory used.
 func (s *Sink) Shape() proxy.Shape {
 	return proxy.Shape{
-		Batch:       proxy.Limits{Messages: 1000, Bytes: 1_000_000},
-		Linger:      5 * time.Millisecond,
-		Concurrency: 3,
-		BufferBytes: 2 << 20,
-		Route:       s.route,
-		Routes:      2,
+		Batch:            proxy.Limits{Messages: 1000, Bytes: 1_000_000},
+		Linger:           5 * time.Millisecond,
+		Concurrency:      3,
+		SpareConcurrency: 20, // a connection carries about 10 MB/s, less the wait for each answer
+		BufferBytes:      2 << 20,
+		Route:            s.route,
+		Routes:           2,
 	}
 }
 
