@@ -175,8 +175,9 @@ func TestJetStreamRetriesAreNotReadFromAMirror(t *testing.T) {
 	app.await(2 * len(texts))
 }
 
+// It runs alone, since its server shares this process with every other test.
 func TestLargeOrderedBacklogDoesNotOverrunTheConnection(t *testing.T) {
-	t.Parallel()
+	skipUnderRace(t)
 	app := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
 	t.Cleanup(app.Close)
 	cluster := natstest.Start(t, 1)
@@ -205,7 +206,6 @@ func TestStoppedNATSServerIsNamedAsTheCause(t *testing.T) {
 }
 
 func TestSlowKeyWithALongBacklogHoldsUpNoOtherKey(t *testing.T) {
-	t.Parallel()
 	app := serve(t, func(p push) int {
 		if p.Message.OrderingKey == "slow" {
 			time.Sleep(100 * time.Millisecond)

@@ -26,6 +26,9 @@ var binary string
 func TestMain(m *testing.M) {
 	// The tests mostly wait, so more of them than there are cores run at once.
 	_ = flag.Set("test.parallel", "16")
+	if withRace { // which makes them compute
+		_ = flag.Set("test.parallel", "7")
+	}
 	flag.Parse()
 	if err := buildAndRun(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -98,5 +101,13 @@ func wantEmptyFolder(t *testing.T, dir string) {
 	t.Helper()
 	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
 		t.Errorf("%s holds %v, %v; want nothing", dir, left, err)
+	}
+}
+
+// skipUnderRace is for a test of bulk, which the detector would only slow.
+func skipUnderRace(t *testing.T) {
+	t.Helper()
+	if withRace {
+		t.Skip("it runs without the race detector")
 	}
 }

@@ -81,6 +81,7 @@ func (c *crowd) wantProgress(n int) {
 }
 
 func TestLargeMessagesForManySubscriptionsStayWithinMaxMemory(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	c := startCrowd(t, 20, "", "")
 	c.publish(*maxMemory/2, make([]byte, 1e6))

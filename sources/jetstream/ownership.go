@@ -85,20 +85,20 @@ func (o *ordered) each(f func(number int, p *partition)) {
 
 func (o *ordered) tick(ctx context.Context) {
 	// Each step has its own time, so that a slow one cannot keep leases from being renewed.
-	step := func(f func(context.Context)) {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout/2)
+	step := func(limit time.Duration, f func(context.Context)) {
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		f(ctx)
 	}
 	if o.orderBuckets == nil {
-		step(o.findBuckets)
+		step(callTimeout, o.findBuckets)
 	}
 	if o.orderBuckets == nil {
 		return
 	}
-	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.renew(ctx, number, p) }) })
-	step(o.rebalance)
-	step(func(ctx context.Context) { o.each(func(number int, p *partition) { o.maintain(ctx, number, p) }) })
+	step(callTimeout/2, func(ctx context.Context) { o.each(func(number int, p *partition) { o.renew(ctx, number, p) }) })
+	step(callTimeout/2, o.rebalance)
+	step(callTimeout, func(ctx context.Context) { o.each(func(number int, p *partition) { o.maintain(ctx, number, p) }) })
 }
 
 func (o *ordered) findBuckets(ctx context.Context) {
