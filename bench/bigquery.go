@@ -86,7 +86,7 @@ func (s writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) 
 	defer close(due)
 	answering.Go(func() {
 		for at := range due {
-			in.limits.delay(time.Until(at))
+			in.delay(time.Until(at))
 			_ = call.Send(written) // Recv reports the failure
 		}
 	})
