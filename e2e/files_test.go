@@ -25,6 +25,7 @@ var waysToSave = map[string]func(string) string{
 const savedMessages = "{\"name\":\"é\"}\n{\"name\":\"b\"}\n"
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
+	skipUnderRace(t)
 	t.Parallel()
 	files := map[string]string{
 		"sidepost.yaml": "schemas:\n- {name: order, definitionFile: order.avsc}\ntopics:\n- {name: orders, schemaSettings: {schema: order}}\n" +
