@@ -15,9 +15,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -149,11 +147,3 @@ var ErrClosed = status.Error(codes.Unavailable, "the broker is shutting down")
 // Changes signals its one reader after a subscription or topic was created,
 // updated, sought or deleted, or an intent came into doubt. Signals that are not read in time merge.
 func (b *Broker) Changes() <-chan struct{} { return b.changes }
-
-// byName describes resources in the order of their names.
-func byName[R, D any](resources map[string]R, describe func(R) D) (all []D) {
-	for _, name := range slices.Sorted(maps.Keys(resources)) {
-		all = append(all, describe(resources[name]))
-	}
-	return all
-}

@@ -34,7 +34,7 @@ func (b *Broker) SchemaRevision(name, revisionID string) (schema.Kept, error) {
 func (b *Broker) Schemas() []*pubsubpb.Schema {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return byName(b.schemas, func(s storedSchema) *pubsubpb.Schema { return s.history[0].Schema })
+	return relation.ByName(b.schemas, func(s storedSchema) *pubsubpb.Schema { return s.history[0].Schema })
 }
 
 // CreateSchema adds a schema, and returns its first revision.

@@ -105,7 +105,7 @@ func (b *Broker) Snapshot(name string) (*pubsubpb.Snapshot, error) {
 func (b *Broker) Snapshots() []*pubsubpb.Snapshot {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return byName(b.snapshots, (*snapshot).describe)
+	return relation.ByName(b.snapshots, (*snapshot).describe)
 }
 
 // LabelSnapshot replaces a snapshot's labels, which are all of it that can change.

@@ -142,7 +142,7 @@ func (b *Broker) Subscription(name string) (*Subscription, error) {
 func (b *Broker) Subscriptions() []*Subscription {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return byName(b.subscriptions, func(s *Subscription) *Subscription { return s })
+	return relation.ByName(b.subscriptions, func(s *Subscription) *Subscription { return s })
 }
 
 // UpdateSubscription lets edit change a copy of the subscription's settings,

@@ -132,7 +132,7 @@ func (b *Broker) Topic(name string) (*pubsubpb.Topic, error) {
 func (b *Broker) Topics() []*pubsubpb.Topic {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return byName(b.topics, func(t *topic) *pubsubpb.Topic { return t.settings.Load() })
+	return relation.ByName(b.topics, func(t *topic) *pubsubpb.Topic { return t.settings.Load() })
 }
 
 // UpdateTopic lets edit change a copy of the topic's settings, and stores it.

@@ -13,7 +13,7 @@ import (
 )
 
 // readOnly matches the methods that change no resource, so that one that is added is logged until it is listed.
-var readOnly = regexp.MustCompile(`^(Get|List|Validate|Test)|^(Publish|Pull|Acknowledge|ModifyAckDeadline)$`)
+var readOnly = regexp.MustCompile(`^(Get|List|Validate|Test)|` + perMessage.String())
 
 // auditing registers services that log each change, and who made it.
 type auditing struct {

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/sidepost/sidepost/rules"
 	"github.com/sidepost/sidepost/rules/capability"
 )
 
@@ -54,16 +53,6 @@ func (r refusing) RegisterService(desc *grpc.ServiceDesc, service any) {
 		}
 	}
 	r.ServiceRegistrar.RegisterService(&limited, service)
-}
-
-// checkUses refuses settings that ask for what the source lacks.
-func (o *Options) checkUses(uses []rules.Use) error {
-	for _, use := range uses {
-		if err := require(o.Source, use.Feature, use.Field); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // perMessage matches the methods that are called too often to look for other replicas' changes first.

@@ -42,7 +42,12 @@ func (s *subscriber) normalize(settings *pubsubpb.Subscription) error {
 	if err := s.Rules.NormalizeSubscription(settings); err != nil {
 		return asInvalid(err)
 	}
-	return s.checkUses(rules.SubscriptionUses(settings))
+	for _, use := range rules.SubscriptionUses(settings) {
+		if err := require(s.Source, use.Feature, use.Field); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // checkDestination checks a normalized subscription against what this process can deliver.

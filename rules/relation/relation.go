@@ -5,6 +5,7 @@ package relation
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,6 +28,14 @@ func NotFound(kind, name string) error {
 // AlreadyExists says that a name is taken.
 func AlreadyExists(kind, name string) error {
 	return status.Errorf(codes.AlreadyExists, "%s %s already exists", kind, name)
+}
+
+// ByName describes resources in the order in which the API lists them.
+func ByName[R, D any](resources map[string]R, describe func(R) D) (all []D) {
+	for _, name := range slices.Sorted(maps.Keys(resources)) {
+		all = append(all, describe(resources[name]))
+	}
+	return all
 }
 
 // CheckAttached fails for a subscription that was detached from its topic.

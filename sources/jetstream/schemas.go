@@ -27,7 +27,7 @@ func (b *Broker) SchemaRevision(name, revisionID string) (schema.Kept, error) {
 
 // Schemas returns the newest revision of every schema, by name.
 func (b *Broker) Schemas() []*pubsubpb.Schema {
-	return byName(b.view.Load().schemas, func(h schema.History) *pubsubpb.Schema { return h[0].Schema })
+	return relation.ByName(b.view.Load().schemas, func(h schema.History) *pubsubpb.Schema { return h[0].Schema })
 }
 
 // reviseSchema stores the history that revise makes of a schema's, and returns its newest revision.

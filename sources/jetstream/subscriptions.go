@@ -67,7 +67,7 @@ func (b *Broker) Known(name string) *Subscription { return b.view.Load().subscri
 
 // Subscriptions returns every subscription, by name.
 func (b *Broker) Subscriptions() []*Subscription {
-	return byName(b.view.Load().subscriptions, func(s *Subscription) *Subscription { return s })
+	return relation.ByName(b.view.Load().subscriptions, func(s *Subscription) *Subscription { return s })
 }
 
 func (c *catalog) checkDeadLetterTopic(settings, before *pubsubpb.Subscription) error {

@@ -41,7 +41,7 @@ func (b *Broker) Topic(name string) (*pubsubpb.Topic, error) {
 func (b *Broker) Topics() []*pubsubpb.Topic { return b.view.Load().topicSettings() }
 
 func (c *catalog) topicSettings() []*pubsubpb.Topic {
-	return byName(c.topics, func(t *topic) *pubsubpb.Topic { return t.settings })
+	return relation.ByName(c.topics, func(t *topic) *pubsubpb.Topic { return t.settings })
 }
 
 // unusedStream names a new topic's stream. No name is used twice, so a replica

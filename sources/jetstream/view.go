@@ -2,8 +2,6 @@ package jetstream
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -113,11 +111,4 @@ func lookUp[R any](ctx context.Context, b *Broker, kind, name string, among func
 		return found, relation.NotFound(kind, name)
 	}
 	return found, nil
-}
-
-func byName[R, D any](resources map[string]R, describe func(R) D) (all []D) {
-	for _, name := range slices.Sorted(maps.Keys(resources)) {
-		all = append(all, describe(resources[name]))
-	}
-	return all
 }
