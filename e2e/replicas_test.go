@@ -74,6 +74,7 @@ const loadKeys = 48
 
 // A load publishes to many ordering keys until it is stopped.
 type load struct {
+	perRequest int // messages
 	stopped    atomic.Bool
 	rounds     atomic.Int64 // confirmed, over all keys
 	publishers sync.WaitGroup
@@ -81,8 +82,8 @@ type load struct {
 	confirmed  map[string][]string // by key
 }
 
-func startLoad(t *testing.T, through ...*client) *load {
-	l := &load{confirmed: map[string][]string{}}
+func startLoad(t *testing.T, perRequest int, through ...*client) *load {
+	l := &load{perRequest: perRequest, confirmed: map[string][]string{}}
 	for i, key := range numbered("key", loadKeys) {
 		l.publishers.Go(func() { l.publish(through[i%len(through)], key) })
 	}
@@ -97,7 +98,7 @@ func (l *load) publish(c *client, key string) {
 	// The round after the stop shows that the key still works.
 	for round, last := 0, false; !last; round++ {
 		last = l.stopped.Load()
-		texts := numbered(fmt.Sprint(key, "/", round), 3)
+		texts := numbered(fmt.Sprint(key, "/", round), l.perRequest)
 		var results []*pubsub.PublishResult
 		for _, m := range keyed(key, texts...) {
 			results = append(results, publisher.Publish(c.ctx, m))
@@ -134,7 +135,7 @@ func TestJetStreamLosesItsLeaderAndAReplicaUnderLoad(t *testing.T) {
 			stream = name
 		}
 	}
-	l := startLoad(t, replicas[0].client(), replicas[1].client())
+	l := startLoad(t, 3, replicas[0].client(), replicas[1].client())
 	app.awaitShares(len(replicas), 50)
 
 	replicas[2].kill()
@@ -149,7 +150,7 @@ func TestJetStreamHandsOverCleanlyUnderLoad(t *testing.T) {
 	t.Parallel()
 	app := serve(t, taking(20*time.Millisecond))
 	replicas := startReplicas(app, 2, sourceOf(natstest.Start(t, 1)), inKeyOrder, withDeadLetters)
-	l := startLoad(t, replicas[1].client())
+	l := startLoad(t, 1, replicas[1].client()) // one server would sync each batch to disk
 	app.awaitShares(len(replicas), 50)
 
 	replicas[0].stop()

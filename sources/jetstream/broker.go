@@ -43,6 +43,7 @@ type Broker struct {
 	replies     *replies
 	batching    sync.Mutex          // held while a batch is sent
 	unconfirmed *semaphore.Weighted // bytes of publishes
+	batches     *semaphore.Weighted // that are unconfirmed
 	inflow      inflow
 	lost        atomic.Pointer[loss] // nil while it is connected
 	// reservation is the size to give a stream if the account requires one, or else zero.
@@ -99,7 +100,8 @@ func Connect(ctx context.Context, opts Options) (*Broker, error) {
 	}
 	b := &Broker{
 		log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), opts: opts,
-		unconfirmed: semaphore.NewWeighted(maxUnconfirmedBytes), changes: wake.New(), changing: make(chan struct{}, 1),
+		unconfirmed: semaphore.NewWeighted(maxUnconfirmedBytes), batches: semaphore.NewWeighted(maxUnconfirmedBatches),
+		changes: wake.New(), changing: make(chan struct{}, 1),
 		inflow: inflow{waiting: map[wake.Signal]struct{}{}},
 	}
 	err := b.retry(ctx, func(context.Context) (err error) {

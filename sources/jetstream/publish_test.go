@@ -97,6 +97,30 @@ func TestBatchBeyondTheServersLimitNamesTheSetting(t *testing.T) {
 	}
 }
 
+func TestBatchesWaitHereForASlowServer(t *testing.T) {
+	const total = 10 * maxUnconfirmedBatches
+	b := mustDeclareOrders(t, natstest.Start(t, 1), 0)
+	server := must(b.conn.SubscribeSync("slow"))(t)
+	var publishers sync.WaitGroup
+	defer publishers.Wait()
+	for range total {
+		publishers.Go(func() {
+			if _, err := b.storeBatch(t.Context(), []nats.Msg{{Subject: "slow"}}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	for range total {
+		commit := must(server.NextMsgWithContext(t.Context()))(t)
+		if waiting, _, _ := server.Pending(); waiting >= maxUnconfirmedBatches {
+			t.Errorf("%d more batches wait in the server", waiting)
+		}
+		if err := commit.Respond([]byte(`{"seq":1}`)); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestEachLetterIsForwardedOrRefusedAlone(t *testing.T) {
 	keeper := ordersSub("keeper", false, time.Hour)
 	keeper.Filter = "attributes:kept"

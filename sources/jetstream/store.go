@@ -60,8 +60,16 @@ func awaitConfirmations(ctx context.Context, inbox string, answers <-chan *nats.
 
 var batchBackoff = backoff.Policy{Min: 2 * time.Millisecond, Max: 200 * time.Millisecond}
 
+// maxUnconfirmedBatches does for batches what maxUnconfirmedBytes does for bytes. A stream
+// of one copy syncs each batch to disk several times, so a few small ones can take seconds.
+const maxUnconfirmedBatches = 8
+
 // storeBatch stores all of msgs or none, so that a lost leader leaves no gap in a key.
 func (b *Broker) storeBatch(ctx context.Context, msgs []nats.Msg) ([]uint64, error) {
+	if err := b.batches.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer b.batches.Release(1)
 	patience, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
 	// A stream has room for only so many open batches.
