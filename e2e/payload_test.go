@@ -26,7 +26,7 @@ func TestPayloadsOfEverySizeStayIntactThroughRetries(t *testing.T) {
 				t.Errorf("received %.100q, which was not published", p.text())
 			}
 			if _, again := refused.LoadOrStore(i, true); i%10 == 0 && !again {
-				return http.StatusInternalServerError
+				return http.StatusBadRequest
 			}
 			return http.StatusNoContent
 		})

@@ -232,6 +232,19 @@ func TestRefusalsThatSlowingDownCannotCureAreTolerated(t *testing.T) {
 	}
 }
 
+// A broken instance behind a round-robin balancer refuses as regularly as a rate limit does.
+func TestRefusalsInStrictTurnAreToleratedToo(t *testing.T) {
+	for _, instances := range []int{4, 10, 20, 50} {
+		goal{share: 0.9, wait: 2, refused: 1}.check(t, fmt.Sprint(instances), func(seed uint64) (*simulation, result) {
+			requests := 0
+			app := application{workers: fixed(50), allows: func(*simulation) bool { requests++; return requests%instances != 1 }, handler: handler{100 * ms, spreads["uniform"]}}
+			s := start(seed, app, Options{}, 1)
+			s.run(time.Minute)
+			return s.steady()
+		})
+	}
+}
+
 func TestAColdStartDoesNotSetTheRate(t *testing.T) {
 	requests := 0
 	app := application{workers: fixed(4), allows: func(*simulation) bool { requests++; return requests%4 != 2 }, handler: handler{4 * time.Second, spreads["even"]}}

@@ -7,12 +7,13 @@ import (
 
 // A review looks for refusals that come whatever the load, such as those of one
 // broken instance among several, for which slowing down would never end. If
-// refusals stay frequent while the rate falls, it ignores that many and some more. A real limit then
-// soon shows itself, by refusing still more.
+// refusals stay frequent while the rate falls, or go on for long, it ignores that
+// many and some more. A real limit then soon shows itself, by refusing still more.
 type review struct {
 	runs, requests int           // runs of refusals, and all requests, since the last look
 	bestGap        time.Duration // the least since the last look
 	halfwayGap     time.Duration // halfway to the next, by when a real limit has been found
+	looks          int           // since the last trial
 	failedTrials   int
 	tolerance      float64 // the credit that each request earns
 	credit         float64 // a refusal costs 1
@@ -20,6 +21,8 @@ type review struct {
 
 const (
 	reviewRuns = 6
+	// maxLooks brings a trial whatever the signs, since refusals in strict turn give none.
+	maxLooks = 4
 	// usualShare is more runs of refusals for each request than probing causes.
 	usualShare   = 0.07
 	maxTolerance = 0.7
@@ -53,8 +56,8 @@ func (v *review) refused(gap time.Duration) (trial bool) {
 		return false
 	}
 	share := float64(v.runs) / float64(v.requests)
-	v.runs, v.requests = 0, 0
-	if share < usualShare || gap <= v.halfwayGap*11/10 {
+	v.runs, v.requests, v.looks = 0, 0, v.looks+1
+	if v.looks < maxLooks && (share < usualShare || gap <= v.halfwayGap*11/10) {
 		v.bestGap = gap
 		return false
 	}
