@@ -87,14 +87,10 @@ func (b *Broker) checkpoint(changes []write) error {
 		if t.log.End() == t.savedEnd && len(t.retired) == 0 {
 			continue
 		}
-		manifest := t.log.Manifest()
-		value, err := manifest.MarshalBinary()
-		if err != nil {
-			return err
-		}
-		writes = append(writes, write{manifestsBucket, t.id, value})
+		manifest, markSaved := t.unsavedManifest()
+		writes = append(writes, manifest...)
 		onSuccess = append(onSuccess, func() {
-			t.savedEnd = manifest.End
+			markSaved()
 			b.removeRetired(t)
 		})
 	}

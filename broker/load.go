@@ -29,7 +29,16 @@ func (b *Broker) load() error {
 	}{
 		{manifestsBucket, func(id uint64, value []byte) error {
 			var m seglog.Manifest
-			err := m.UnmarshalBinary(value)
+			err := m.Decode(value)
+			manifests[id] = m
+			return err
+		}},
+		{amendmentsBucket, func(id uint64, value []byte) error {
+			m, found := manifests[id]
+			if !found {
+				return nil // loadTopic reports it
+			}
+			err := m.Amend(value)
 			manifests[id] = m
 			return err
 		}},

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -49,6 +50,9 @@ func (b *Broker) recount(t *topic) {
 	t.counted = size
 }
 
+// usualSearch is how many needed segments a checkpoint looks past. The rest wait for the next sweep.
+const usualSearch = 64
+
 // retire drops from t's log the segments that nothing can read again.
 func (b *Broker) retire(t *topic, now time.Time) {
 	if t.log.Bytes() == 0 {
@@ -70,13 +74,19 @@ func (b *Broker) retire(t *topic, now time.Time) {
 		}
 		return slices.ContainsFunc(t.snapshots, func(n *snapshot) bool { return n.unacked.next(span.First) < span.End })
 	}
-	if active := t.log.Active(); (t.quiet || b.atMaxBytes() || b.diskFull.Load()) && active.End > active.First && !needed(active) {
+	full := b.atMaxBytes() || b.diskFull.Load()
+	if active := t.log.Active(); (t.quiet || full) && active.End > active.First && !needed(active) {
 		if err := t.log.Seal(); err != nil {
 			b.opts.Log.Error("cannot reclaim disk", "topic", t.name(), "error", err)
 		}
 	}
-	t.quiet = false
-	for _, segment := range t.log.Retire(needed) {
+	maxKept := usualSearch
+	if t.swept || full {
+		maxKept = math.MaxInt
+	}
+	t.swept, t.quiet = false, false
+	for _, segment := range t.log.Retire(needed, maxKept) {
+		t.listing.noteRetired(segment)
 		t.retired = append(t.retired, segment)
 		t.leaving.Add(segment.Bytes)
 	}

@@ -81,7 +81,7 @@ func (r *repair) topics() (map[uint64][]storedSubscription, error) {
 
 func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error {
 	var manifest seglog.Manifest
-	if manifest.UnmarshalBinary(r.values[manifestsBucket][id]) != nil {
+	if manifest.Decode(r.values[manifestsBucket][id]) != nil || manifest.Amend(r.values[amendmentsBucket][id]) != nil {
 		r.sayf("%s has no list of segments in %s; one is made from the files that are there", r.logDir(id), stateFile)
 		manifest, r.entryLost = seglog.Manifest{}, true
 	}
@@ -122,9 +122,8 @@ func (r *repair) mendTopic(id uint64, subscriptions []storedSubscription) error 
 		r.addRecoveredSubscription(id, topic.GetName(), held)
 	}
 	if changed || len(r.writes) > stored { // progress must not reach past the manifest
-		value, err := manifest.MarshalBinary()
-		r.set(write{manifestsBucket, id, value})
-		return err
+		r.set(write{manifestsBucket, id, manifest.Encode()})
+		r.set(write{amendmentsBucket, id, nil})
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	"go.etcd.io/bbolt"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -262,4 +263,49 @@ func TestFoldersThatCannotBeUsed(t *testing.T) {
 		r.must(os.CopyFS(filepath.Join(stateless, "topics"), os.DirFS(filepath.Join(r.dir, "topics"))))
 		r.wantRefused(stateless, "restore the whole folder")
 	})
+}
+
+// stored returns the size of the first value in a bucket of a closed folder.
+func (r *rig) stored(bucket string) (size int) {
+	db, err := bbolt.Open(filepath.Join(r.dir, "state.db"), 0o600, nil)
+	r.must(err)
+	defer db.Close()
+	r.must(db.View(func(tx *bbolt.Tx) error {
+		_, value := tx.Bucket([]byte(bucket)).Cursor().First()
+		size = len(value)
+		return nil
+	}))
+	return size
+}
+
+func TestCheckpointsOfALongLogStoreOnlyWhatChanged(t *testing.T) {
+	const segments = 300
+	for name, reopen := range map[string]func(wreck){
+		"intact":         func(w wreck) { w.wantHealthy(); w.open() },
+		"amendment lost": func(w wreck) { w.spoil("amendments"); w.mend("out of date") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, broker.Options{SegmentBytes: 1}, func(r *rig) {
+				w := wreck{client: r.subscribe("s", &settings{}), state: filepath.Join(r.dir, "state.db")}
+				for range segments {
+					r.publish("m")
+				}
+				r.must(r.b.Sync())
+				full, got := r.logBytes(), w.pull(segments, time.Second)
+				w.ack(got[1], got[segments-1])
+				r.publish("last")
+				r.must(r.b.Sync())
+				equal(r, "the segment near the start is gone at once", r.logBytes() < full+full/segments, true)
+				w.extend(time.Minute, got...)
+				synctest.Sleep(11 * time.Second)
+				equal(r, "the one far behind needed ones goes at a sweep", r.logBytes() < full, true)
+				r.must(r.b.Close())
+				if whole, amendment := r.stored("manifests"), r.stored("amendments"); amendment == 0 || amendment > 100 || whole < 6*segments {
+					r.Errorf("the manifest has %d bytes, and its amendment %d", whole, amendment)
+				}
+				reopen(w)
+				w.wantBacklog(segments - 1)
+			})
+		})
+	}
 }

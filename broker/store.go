@@ -32,6 +32,7 @@ import (
 // Format 2 adds these buckets. A folder of format 1 is marked 2 when it first needs one.
 //
 //	numberings     by topic: repeated 1 {1 sequence number  2 message ID}
+//	amendments     by topic: a seglog.Amendment to its manifest
 //	pauses         by subscription: nothing; that there is a value says it
 //	intents        by subscription: repeated 1 {1 set of its messages  2 destination  3 name  4 redrive
 //	               5 their order, as signed varints of the differences  6 dead-letter topic's ID  7 that log's end before}
@@ -48,6 +49,7 @@ const (
 	policiesBucket      = "policies"
 	schemasBucket       = "schemas"
 	numberingsBucket    = "numberings"
+	amendmentsBucket    = "amendments"
 	pausesBucket        = "pauses"
 	intentsBucket       = "intents"
 	reserveBucket       = "reserve" // only after a crash while the folder was set up
@@ -64,11 +66,12 @@ var buckets = []struct{ name, loss string }{
 	{policiesBucket, "an IAM policy is lost, and must be set again"},
 	{schemasBucket, "a schema is lost, and its topics refuse publishes until it is created again"},
 	{numberingsBucket, "a topic's stored messages get other IDs"},
+	{amendmentsBucket, "a topic's list of segments is out of date"},
 	{pausesBucket, "a paused subscription delivers again"},
 	{intentsBucket, "an export may repeat its last batches"},
 }
 
-var format2Buckets = []string{numberingsBucket, pausesBucket, intentsBucket}
+var format2Buckets = []string{numberingsBucket, amendmentsBucket, pausesBucket, intentsBucket}
 
 // subscriptionBuckets hold values that go with their subscription.
 var subscriptionBuckets = []string{progressBucket, failuresBucket, pausesBucket, intentsBucket}

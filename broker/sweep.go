@@ -36,7 +36,7 @@ func (b *Broker) sweep(now time.Time) {
 	}
 	for _, t := range b.logs {
 		end := t.log.End()
-		t.quiet, t.sweptEnd = end == t.sweptEnd, end
+		t.swept, t.quiet, t.sweptEnd = true, end == t.sweptEnd, end
 		if err := b.forgetIfUnused(t); err != nil {
 			b.opts.Log.Error("cannot remove the log of a deleted topic", "error", err)
 		}
@@ -53,7 +53,7 @@ func (b *Broker) forgetIfUnused(t *topic) error {
 	if err := errors.Join(t.log.Close(), b.removeLog(t.id)); err != nil {
 		return err
 	}
-	if err := b.store(write{topicsBucket, t.id, nil}, write{manifestsBucket, t.id, nil}, write{numberingsBucket, t.id, nil}); err != nil {
+	if err := b.store(write{topicsBucket, t.id, nil}, write{manifestsBucket, t.id, nil}, write{amendmentsBucket, t.id, nil}, write{numberingsBucket, t.id, nil}); err != nil {
 		return err
 	}
 	delete(b.logs, t.id)

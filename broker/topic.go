@@ -34,9 +34,11 @@ type topic struct {
 	retainedFrom uint64 // the topic's retention does not cover earlier messages
 	snapshots    []*snapshot
 	savedEnd     uint64
+	listing      listing
 	retired      []seglog.Segment // to delete after the next checkpoint
 	pins         map[uint64]int   // by segment, the backups that have yet to copy it
 	sweptEnd     uint64
+	swept        bool // there has been a sweep since the last checkpoint
 	quiet        bool // nothing was published between the last two sweeps
 }
 
@@ -112,11 +114,7 @@ func (b *Broker) CreateTopic(settings *pubsubpb.Topic) error {
 	if err != nil {
 		return err
 	}
-	value, err := manifest.MarshalBinary()
-	if err != nil {
-		return err
-	}
-	return b.change(func() { b.addTopic(t) }, t.write(settings), write{manifestsBucket, t.id, value})
+	return b.change(func() { b.addTopic(t) }, t.write(settings), write{manifestsBucket, t.id, manifest.Encode()})
 }
 
 // Topic returns a topic's settings, which must not be modified.

@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"slices"
+	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -109,11 +110,15 @@ func (l *Log) End() uint64 { return l.end.Load() }
 func (l *Log) Bytes() int64 { return l.bytes.Load() }
 
 // Manifest describes what is synced and retained now.
-func (l *Log) Manifest() Manifest {
+func (l *Log) Manifest() Manifest { return l.Tail(0) }
+
+// Tail is the manifest without the segments that begin before first.
+func (l *Log) Tail(first uint64) Manifest {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	m := Manifest{End: l.End(), Newest: l.newest, Segments: make([]Segment, len(l.segments))}
-	for i, s := range l.segments {
+	segments := l.segments[sort.Search(len(l.segments), func(i int) bool { return l.segments[i].First >= first }):]
+	m := Manifest{End: l.End(), Newest: l.newest, Segments: make([]Segment, len(segments))}
+	for i, s := range segments {
 		m.Segments[i] = s.Segment
 	}
 	return m
@@ -147,31 +152,37 @@ func (l *Log) Active() Span {
 
 // Retire drops the sealed segments that are not needed from the log and its
 // manifest. Their files stay: store the new manifest, then [Log.Remove] them.
-// No lock is held while needed runs.
-func (l *Log) Retire(needed func(Span) bool) []Segment {
-	unneeded := make(map[uint64]bool)
-	for _, s := range l.Manifest().Segments {
-		if s.Sealed && !needed(s.Span()) {
-			unneeded[s.First] = true
-		}
+// It begins with the oldest, and gives up once it has kept maxKept.
+// No lock is held while needed runs, and calls must not overlap.
+func (l *Log) Retire(needed func(Span) bool, maxKept int) (retired []Segment) {
+	l.mu.Lock()
+	sealed := l.segments // only Retire moves them, and a sealed one's span never changes
+	if last := len(sealed) - 1; last >= 0 && !sealed[last].Sealed {
+		sealed = sealed[:last]
 	}
-	if len(unneeded) == 0 {
-		return nil
+	l.mu.Unlock()
+
+	var kept, unneeded []*segment
+	for _, s := range sealed {
+		if len(kept) == maxKept {
+			break
+		} else if needed(s.Span()) {
+			kept = append(kept, s)
+		} else {
+			unneeded = append(unneeded, s)
+		}
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var retired []Segment
-	for _, s := range l.segments {
-		if unneeded[s.First] {
-			retired = append(retired, s.Segment)
-			l.bytes.Add(-s.Bytes)
-			s.unload()
-		}
+	for _, s := range unneeded {
+		retired = append(retired, s.Segment)
+		l.bytes.Add(-s.Bytes)
+		s.unload()
 	}
-	isRetired := func(s *segment) bool { return unneeded[s.First] }
-	l.segments = slices.DeleteFunc(l.segments, isRetired)
-	l.recent = slices.DeleteFunc(l.recent, isRetired)
+	l.recent = slices.DeleteFunc(l.recent, func(s *segment) bool { return s.file == nil })
+	l.segments = l.segments[len(unneeded):]
+	copy(l.segments, kept)
 	return retired
 }
 

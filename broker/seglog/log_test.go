@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -178,7 +179,7 @@ func TestAppendReadAndRetireConcurrently(t *testing.T) {
 				}
 				r.Close()
 				if i%20 == 0 {
-					retired := l.Retire(func(s Span) bool { return s.First%3 != 0 })
+					retired := l.Retire(func(s Span) bool { return s.First%3 != 0 }, math.MaxInt)
 					if err := errors.Join(l.Remove(retired), l.Seal()); err != nil {
 						t.Error(err)
 					}
@@ -224,7 +225,7 @@ func TestRetire(t *testing.T) {
 	if got := l.Active(); got != (Span{base + 30, base + 35}) {
 		t.Fatalf("Active = %v", got)
 	}
-	retired := l.Retire(func(s Span) bool { return s.First == base || s.First == base+20 })
+	retired := l.Retire(func(s Span) bool { return s.First == base || s.First == base+20 }, math.MaxInt)
 	want := []Span{{base, base + 10}, {base + 20, base + 35}}
 	if len(retired) != 1 || !slices.Equal(l.Spans(), want) || !errors.Is(readError(l, base+15), ErrGone) {
 		t.Fatalf("retired %v, leaving %v", retired, l.Spans())
@@ -238,7 +239,7 @@ func TestRetire(t *testing.T) {
 	}
 
 	check(t, l.Seal())
-	check(t, l.Remove(l.Retire(func(Span) bool { return false })))
+	check(t, l.Remove(l.Retire(func(Span) bool { return false }, math.MaxInt)))
 	if l.Bytes() != 0 || len(fs.Files) != 0 || l.Active() != (Span{base + 35, base + 35}) {
 		t.Fatalf("%d bytes in %d files are left", l.Bytes(), len(fs.Files))
 	}
@@ -314,15 +315,14 @@ func TestResumesAfterFailedWrite(t *testing.T) {
 func TestManifestEncoding(t *testing.T) {
 	l := open(t, "t", fresh, Options{FS: disktest.New(), SegmentBytes: 1000})
 	fill(t, l, 7, 5, 100)
-	l.Retire(func(s Span) bool { return s.First != base+10 })
+	l.Retire(func(s Span) bool { return s.First != base+10 }, math.MaxInt)
 	for _, want := range []Manifest{fresh, l.Manifest()} {
-		b, err := want.MarshalBinary()
-		check(t, err)
+		b := want.Encode()
 		var got Manifest
-		if err := got.UnmarshalBinary(b); err != nil || !reflect.DeepEqual(got, want) {
+		if err := got.Decode(b); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %v, %v; want %v", got, err, want)
 		}
-		if got.UnmarshalBinary(b[:len(b)-1]) == nil {
+		if got.Decode(b[:len(b)-1]) == nil {
 			t.Error("a cut manifest was accepted")
 		}
 	}

@@ -36,8 +36,8 @@ const manifestVersion = 1
 
 var errBadManifest = errors.New("the list of a topic's segments is damaged; run `sidepost repair`")
 
-// MarshalBinary encodes m as varints, most of them differences from the one before.
-func (m Manifest) MarshalBinary() ([]byte, error) {
+// Encode returns m as varints, most of them differences from the one before.
+func (m Manifest) Encode() []byte {
 	b := make([]byte, 0, 24*(1+len(m.Segments)))
 	put := func(values ...int64) {
 		for _, v := range values {
@@ -56,11 +56,11 @@ func (m Manifest) MarshalBinary() ([]byte, error) {
 		put(int64(s.First-end), int64(s.End-s.First), s.Bytes, oldest-millis, newest-oldest, sealed)
 		end, millis = s.End, newest
 	}
-	return b, nil
+	return b
 }
 
-// UnmarshalBinary sets m from what MarshalBinary returned.
-func (m *Manifest) UnmarshalBinary(b []byte) error {
+// Decode sets m from what Encode returned.
+func (m *Manifest) Decode(b []byte) error {
 	ok := true
 	next := func() int64 {
 		v, n := binary.Varint(b)

@@ -3,6 +3,7 @@ package seglog
 import (
 	"bytes"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"path/filepath"
 	"strings"
@@ -41,7 +42,7 @@ func workload(o Options) (stored Manifest, confirmed Span, err error) {
 			err = l.Seal()
 		case 8:
 			confirmed.First = confirmed.End - 1
-			retired := l.Retire(func(s Span) bool { return s.End > confirmed.First })
+			retired := l.Retire(func(s Span) bool { return s.End > confirmed.First }, math.MaxInt)
 			stored = l.Manifest()
 			err = l.Remove(retired)
 		}
