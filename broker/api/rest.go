@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"unicode/utf8"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/wire"
 )
 
@@ -69,9 +71,11 @@ func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	var body []byte
+	var room bytes.Buffer
+	defer func() { recycle.Put(room.Bytes()) }()
 	local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
 	done, err := admit(r.Context(), local, func() (size int, err error) {
-		body, err = readBody(w, r)
+		body, err = readBody(w, r, &room)
 		return len(body) * bodyCopies, err
 	})
 	defer done()
@@ -81,18 +85,9 @@ func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	if tooManyValues(body) {
 		return nil, invalid("the body has more than %d keys and values; send less at a time", maxBodyValues)
 	}
-	request, err := route.request(name, query, body)
-	if err != nil {
-		return nil, err
-	}
-	response, err := route.handler(route.service, ctx, func(into any) (err error) {
-		if raw, ok := into.(*wire.Raw); ok {
-			*raw, err = proto.Marshal(request)
-		} else {
-			proto.Merge(into.(proto.Message), request)
-		}
-		return err
-	}, nil)
+	encoded := recycle.Get(len(body))[:0]
+	defer recycle.Put(encoded)
+	response, err := route.handler(route.service, ctx, func(into any) error { return route.decode(into, name, query, body, encoded) }, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -106,20 +101,22 @@ func (rt *router) call(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	return encode(response.(proto.Message))
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
+func readBody(w http.ResponseWriter, r *http.Request, room *bytes.Buffer) (_ []byte, err error) {
 	reader := r.Body
 	if r.Header.Get("Content-Encoding") == "gzip" { // Google's Java client compresses
 		if reader, err = gzip.NewReader(http.MaxBytesReader(w, reader, maxBodyBytes)); err != nil {
 			return nil, invalid("read the gzip body: %v", err)
 		}
 	}
-	body, err = io.ReadAll(http.MaxBytesReader(w, reader, maxBodyBytes))
+	// A length that is only claimed gets no more memory than the intake allows without a permit.
+	*room = *bytes.NewBuffer(recycle.Get(int(min(max(r.ContentLength, 0), smallBytes)) + bytes.MinRead)[:0])
+	_, err = room.ReadFrom(http.MaxBytesReader(w, reader, maxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, invalid("the body is over the limit of %d bytes; send fewer or smaller messages", maxBodyBytes)
 	} else if err != nil {
 		return nil, invalid("read the body: %v", err)
 	}
-	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))), nil
+	return bytes.TrimSpace(bytes.TrimPrefix(room.Bytes(), []byte("\ufeff"))), nil
 }
 
 // tooManyValues leaves a malformed body for protojson to explain.
@@ -134,6 +131,26 @@ func tooManyValues(body []byte) bool {
 		}
 	}
 	return true
+}
+
+// decode gives a handler its request. One that takes it encoded may get it in room.
+func (r *route) decode(into any, name string, query url.Values, body, room []byte) (err error) {
+	raw, wantsEncoded := into.(*wire.Raw)
+	if wantsEncoded && len(query) == 0 && utf8.ValidString(name) {
+		if encoded, ok := r.usualJSON().Append(room, body); ok {
+			*raw = wire.AppendField(encoded, r.input.Descriptor().Fields().ByTextName(r.pathField).Number(), name)
+			return nil
+		}
+	}
+	request, err := r.request(name, query, body)
+	switch {
+	case err != nil:
+	case wantsEncoded:
+		*raw, err = proto.MarshalOptions{}.MarshalAppend(room, request)
+	default:
+		proto.Merge(into.(proto.Message), request)
+	}
+	return err
 }
 
 // request builds a request from the parts of a call. The path has the last word.

@@ -4,6 +4,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync"
 
 	"google.golang.org/genproto/googleapis/api/annotations"
 	"google.golang.org/grpc"
@@ -12,6 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/sidepost/sidepost/internal/transcode"
 )
 
 // A router serves REST by calling the gRPC handlers, as the google.api.http
@@ -29,6 +32,7 @@ type route struct {
 	bodyField string // "*" for the whole request, or empty for no body
 
 	input, output protoreflect.MessageType
+	usualJSON     func() *transcode.Message // of input
 	service       any
 	handler       grpc.MethodHandler
 }
@@ -69,6 +73,7 @@ func (rt *router) RegisterService(desc *grpc.ServiceDesc, service any) {
 			bodyField: rule.GetBody(),
 			input:     linked(protoregistry.GlobalTypes.FindMessageByName(method.Input().FullName())),
 			output:    linked(protoregistry.GlobalTypes.FindMessageByName(method.Output().FullName())),
+			usualJSON: sync.OnceValue(func() *transcode.Message { return transcode.New(method.Input()) }),
 			service:   service,
 			handler:   m.Handler,
 		})

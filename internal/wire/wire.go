@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // A Field is one occurrence of a field.
@@ -100,3 +101,19 @@ func AppendVarint(b []byte, number protowire.Number, value uint64) []byte {
 
 // FieldSize is the encoded size of a length-delimited field numbered below 16.
 func FieldSize(size int) int { return 1 + protowire.SizeBytes(size) }
+
+// TypeOf returns how one value of a kind travels when it is not packed.
+func TypeOf(kind protoreflect.Kind) protowire.Type {
+	switch kind {
+	case protoreflect.StringKind, protoreflect.BytesKind, protoreflect.MessageKind:
+		return protowire.BytesType
+	case protoreflect.Fixed32Kind, protoreflect.Sfixed32Kind, protoreflect.FloatKind:
+		return protowire.Fixed32Type
+	case protoreflect.Fixed64Kind, protoreflect.Sfixed64Kind, protoreflect.DoubleKind:
+		return protowire.Fixed64Type
+	case protoreflect.GroupKind:
+		return protowire.StartGroupType
+	default:
+		return protowire.VarintType
+	}
+}

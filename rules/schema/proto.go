@@ -17,14 +17,17 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/dynamicpb"
+
+	"github.com/sidepost/sidepost/internal/transcode"
 )
 
 const protoFile = "schema.proto"
 
 // A protoCodec reads the messages of one Protocol Buffers schema.
 type protoCodec struct {
-	root *layout
-	json protojson.UnmarshalOptions
+	root      *layout
+	usualJSON *transcode.Message
+	json      protojson.UnmarshalOptions
 }
 
 func compileProto(definition string) (*protoCodec, error) {
@@ -102,14 +105,19 @@ func newProtoCodec(set *descriptorpb.FileDescriptorSet, root protoreflect.FullNa
 		return nil, fmt.Errorf("there is no message %q", root)
 	}
 	return &protoCodec{
-		root: layouts{}.of(descriptor),
-		json: protojson.UnmarshalOptions{Resolver: dynamicpb.NewTypes(files), RecursionLimit: maxProtoDepth},
+		root:      layouts{}.of(descriptor),
+		usualJSON: transcode.New(descriptor),
+		json:      protojson.UnmarshalOptions{Resolver: dynamicpb.NewTypes(files), RecursionLimit: maxProtoDepth},
 	}, nil
 }
 
 func (c *protoCodec) appendBinary(dst, text []byte) ([]byte, error) {
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	if dst, ok := c.usualJSON.Append(dst, text); ok {
+		return dst, nil
+	}
 	m := dynamicpb.NewMessage(c.root.descriptor)
-	if err := c.json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), m); err != nil {
+	if err := c.json.Unmarshal(text, m); err != nil {
 		return dst, plain(err)
 	}
 	// Required fields have just been checked.

@@ -41,7 +41,7 @@ func (known layouts) of(descriptor protoreflect.MessageDescriptor) *layout {
 	known[descriptor.FullName()] = l
 	for i := range descriptor.Fields().Len() {
 		field := descriptor.Fields().Get(i)
-		f := &fieldLayout{name: field.Name(), kind: field.Kind(), wireType: WireType(field.Kind()), required: -1}
+		f := &fieldLayout{name: field.Name(), kind: field.Kind(), wireType: wire.TypeOf(field.Kind()), required: -1}
 		f.packable = field.IsList() && f.wireType != protowire.BytesType && f.wireType != protowire.StartGroupType
 		if field.Cardinality() == protoreflect.Required {
 			f.required, l.required = len(l.required), append(l.required, f)
@@ -52,22 +52,6 @@ func (known layouts) of(descriptor protoreflect.MessageDescriptor) *layout {
 		l.fields[field.Number()] = f
 	}
 	return l
-}
-
-// WireType returns how one value of a kind travels when it is not packed.
-func WireType(kind protoreflect.Kind) protowire.Type {
-	switch kind {
-	case protoreflect.StringKind, protoreflect.BytesKind, protoreflect.MessageKind:
-		return protowire.BytesType
-	case protoreflect.Fixed32Kind, protoreflect.Sfixed32Kind, protoreflect.FloatKind:
-		return protowire.Fixed32Type
-	case protoreflect.Fixed64Kind, protoreflect.Sfixed64Kind, protoreflect.DoubleKind:
-		return protowire.Fixed64Type
-	case protoreflect.GroupKind:
-		return protowire.StartGroupType
-	default:
-		return protowire.VarintType
-	}
 }
 
 var errMalformed = errors.New("the data is cut short or is not in protobuf's binary form")

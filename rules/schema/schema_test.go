@@ -101,7 +101,7 @@ func TestBinary(t *testing.T) {
 		{ints, asBinary, "\x02", "\x02", ""},
 		{ints, asBinary, "", "", "ends early"},
 		{ints, 0, "1", "", "JSON or BINARY"},
-		{events, asJSON, "\ufeff" + `{"name":"x","id":"1"}`, "\x08\x01\x12\x01x", ""},
+		{events, asJSON, "\ufeff" + `{"id":"1","name":"x"}`, "\x08\x01\x12\x01x", ""},
 		{events, asJSON, `{"id":1,"other":2}`, "", `unknown field "other"`},
 		{events, asJSON, `{}`, "", "required"},
 		{events, asBinary, "\x08\x01\x78\x01", "\x08\x01\x78\x01", ""},

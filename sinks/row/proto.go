@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/sidepost/sidepost/internal/wire"
-	"github.com/sidepost/sidepost/rules/schema"
 )
 
 var (
@@ -69,7 +68,7 @@ func (b *planner) protoMessage(md protoreflect.MessageDescriptor, r *record) *pr
 }
 
 func (b *planner) protoField(fd protoreflect.FieldDescriptor, c *column, inMap bool) protoField {
-	f := protoField{number: fd.Number(), kind: fd.Kind(), wire: schema.WireType(fd.Kind()), column: c, repeated: fd.Cardinality() == protoreflect.Repeated}
+	f := protoField{number: fd.Number(), kind: fd.Kind(), wire: wire.TypeOf(fd.Kind()), column: c, repeated: fd.Cardinality() == protoreflect.Repeated}
 	f.always = !f.repeated && (inMap || !fd.HasPresence() || fd.Cardinality() == protoreflect.Required)
 	if c == nil {
 		return f
