@@ -8,22 +8,17 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/sidepost/sidepost/broker/seglog"
 	"github.com/sidepost/sidepost/internal/recycle"
 	"github.com/sidepost/sidepost/internal/wake"
-	"github.com/sidepost/sidepost/internal/wire"
 	"github.com/sidepost/sidepost/message"
+	"github.com/sidepost/sidepost/rules/handout"
 	"github.com/sidepost/sidepost/rules/relation"
 )
 
-const (
-	// maxLeases bounds what clients without flow control can hold of one subscription.
-	maxLeases = 500_000
-	// responseBytes closes a response. Some clients take only 4 MiB from an emulator.
-	responseBytes = 1 << 20
-)
+// maxLeases bounds what clients without flow control can hold of one subscription.
+const maxLeases = 500_000
 
 // A Stream is one client's Pull or StreamingPull. Its leases outlive it.
 type Stream struct {
@@ -87,7 +82,7 @@ func (st *Stream) Next(ctx context.Context, most int) ([]byte, error) {
 		default:
 			err = st.lease(ctx, most, func(id ackID, r seglog.Record, _ Ticket, attempt int, room Room) {
 				if response == nil {
-					response = recycle.Get(st.s.expect(room, r) * (len(r.Body) + receivedOverhead))[:0]
+					response = recycle.Get(st.s.expect(room, r) * (len(r.Body) + handout.Overhead))[:0]
 				}
 				response = st.s.appendReceived(response, id, r, attempt)
 			})
@@ -125,30 +120,16 @@ func (st *Stream) lease(ctx context.Context, most int, take func(ackID, seglog.R
 			return pass{}, errUpdated
 		}
 		s.pulls.atLimit = len(s.pulls.leases) >= maxLeases || s.pulls.atLimit
-		room, expires = st.flow.room(Room{min(most, maxLeases-len(s.pulls.leases)), responseBytes}), time.Now().Add(st.deadline)
+		room, expires = st.flow.room(Room{min(most, maxLeases-len(s.pulls.leases)), handout.ResponseBytes}), time.Now().Add(st.deadline)
 		// A holder for this response alone: a key has one batch out at a time.
 		return pass{room: room, holder: s.backlog.nextSerial(), perKey: st.perKey, take: grant}, s.pullable()
 	})
 }
 
-// receivedOverhead is about what appendReceived adds to a stored message.
-const receivedOverhead = 100
-
-// appendReceived appends one ReceivedMessage as field 1.
 func (s *Subscription) appendReceived(b []byte, id ackID, r seglog.Record, attempt int) []byte {
 	var digits [20]byte
 	var scratch [48]byte
+	var ackID [ackIDLength]byte
 	stamp := message.AppendStamp(scratch[:0], strconv.AppendUint(digits[:0], s.topic.messageID(r.Seq), 10), r.Time)
-	size := wire.FieldSize(ackIDLength) + wire.FieldSize(len(r.Body)+len(stamp))
-	if attempt > 0 {
-		size += 1 + protowire.SizeVarint(uint64(attempt))
-	}
-	b = wire.AppendHeader(b, 1, size)
-	b = id.append(wire.AppendHeader(b, 1, ackIDLength))
-	b = wire.AppendHeader(b, 2, len(r.Body)+len(stamp))
-	b = append(append(b, r.Body...), stamp...)
-	if attempt > 0 {
-		b = wire.AppendVarint(b, 3, uint64(attempt))
-	}
-	return b
+	return handout.AppendReceived(b, id.append(ackID[:0]), attempt, r.Body, stamp)
 }

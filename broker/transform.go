@@ -3,18 +3,15 @@ package broker
 import (
 	"bytes"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/sidepost/sidepost/broker/seglog"
 	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/rules/deadletter"
+	"github.com/sidepost/sidepost/rules/handout"
 	"github.com/sidepost/sidepost/rules/transform"
 )
-
-// transformSlice bounds the time spent transforming for one response.
-const transformSlice = 100 * time.Millisecond
 
 // A transforming is a leased message on its way through the transforms.
 type transforming struct {
@@ -23,9 +20,8 @@ type transforming struct {
 	key     string
 	attempt int
 
-	done bool // else it goes back as it is
-	keep bool
-	err  error
+	verdict handout.Verdict
+	err     error
 }
 
 // nextTransformed is Next for a subscription with transforms. They run without
@@ -44,7 +40,7 @@ func (st *Stream) nextTransformed(ctx context.Context, most int, chain *transfor
 		if response := st.settleTransformed(leased); response != nil {
 			return response, nil
 		}
-		if !leased[0].done { // transforms are busy
+		if leased[0].verdict == handout.Back {
 			if err := backoff.Reconnect.Wait(ctx, 1); err != nil {
 				return nil, err
 			}
@@ -54,20 +50,18 @@ func (st *Stream) nextTransformed(ctx context.Context, most int, chain *transfor
 
 func (s *Subscription) applyChain(chain *transform.Chain, leased []transforming) {
 	var decoder message.Decoder
-	size, start := 0, time.Now()
-	for i := 0; i < len(leased) && size < responseBytes && time.Since(start) < transformSlice; i++ {
+	sieve := handout.Sieve{Chain: chain}
+	for i := range leased {
 		r := &leased[i]
 		var m message.Message
-		r.err = decoder.Decode(r.record.Body, &m)
-		if r.err == nil {
-			s.topic.stamp(&m, r.record)
-			r.keep, r.err = chain.Apply(&m)
-		}
-		if errors.Is(r.err, transform.ErrBusy) {
+		if r.err = decoder.Decode(r.record.Body, &m); r.err != nil {
+			r.verdict = handout.Fail
 			return
 		}
-		r.done, r.record.Body = true, m.AppendContent(nil)
-		size += len(r.record.Body)
+		s.topic.stamp(&m, r.record)
+		if r.verdict, r.err = sieve.Pass(&m, r.key); r.verdict == handout.Send {
+			r.record.Body = m.AppendContent(nil)
+		}
 	}
 }
 
@@ -78,16 +72,15 @@ func (st *Stream) settleTransformed(leased []transforming) (response []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.settled()
-	now, failedKeys := time.Now(), map[string]bool{}
+	now := time.Now()
 	for _, r := range leased {
 		switch l := s.pulls.leases[r.id.seq]; {
 		case l.delivery != r.id.delivery || l.stream == nil: // no longer ours
-		case !r.done || failedKeys[r.key]:
+		case r.verdict == handout.Back:
 			s.takeBack(r.id.seq)
-		case r.err != nil:
+		case r.verdict == handout.Fail:
 			s.nack([]uint64{r.id.seq}, deadletter.Cause{Reason: r.err.Error(), Transform: true}, now)
-			failedKeys[r.key] = r.key != ""
-		case !r.keep:
+		case r.verdict == handout.Drop:
 			s.ack(r.id.seq, l, false)
 			s.backlog.filtered++
 		default:

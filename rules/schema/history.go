@@ -3,6 +3,7 @@ package schema
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -105,4 +106,22 @@ func WithRevisionID(s *pubsubpb.Schema) *pubsubpb.Schema {
 		s.RevisionId = fmt.Sprintf("%.4x", sha256.Sum256(append(compiled, s.GetDefinition()...)))
 	}
 	return s
+}
+
+// CheckDeclared returns what stands against declaring the schemas, and the topics that
+// use them. historyWith gives the revisions that a schema would then have.
+func CheckDeclared(schemas []*pubsubpb.Schema, topics []*pubsubpb.Topic, historyWith func(*pubsubpb.Schema) (History, error)) error {
+	var faults []error
+	for _, want := range schemas {
+		history, err := historyWith(want)
+		for _, t := range topics {
+			if err == nil && t.GetSchemaSettings().GetSchema() == want.GetName() {
+				_, err = history.Allowed(t.GetSchemaSettings())
+			}
+		}
+		if err != nil {
+			faults = append(faults, fmt.Errorf("schema %s: %w", want.GetName(), err))
+		}
+	}
+	return errors.Join(faults...)
 }

@@ -26,18 +26,7 @@ func (e *embeddedBackend) checkDeclared(cfg *config.Config) error {
 			faults = append(faults, rules.CheckImmutable(have, want.Subscription))
 		}
 	}
-	for _, want := range cfg.Schemas {
-		history, err := e.historyWith(want)
-		for _, topic := range cfg.Topics {
-			if err == nil && cfg.SchemaOf(topic) == want {
-				_, err = history.Allowed(topic.GetSchemaSettings())
-			}
-		}
-		if err != nil {
-			faults = append(faults, fmt.Errorf("schema %s: %w", want.GetName(), err))
-		}
-	}
-	return errors.Join(faults...)
+	return errors.Join(append(faults, schema.CheckDeclared(cfg.Schemas, cfg.Topics, e.historyWith))...)
 }
 
 // historyWith returns the revisions that a schema will have once it is declared.

@@ -89,18 +89,7 @@ func (c *catalog) checkDeclared(schemas []*pubsubpb.Schema, topics []*pubsubpb.T
 			faults = append(faults, s.checkImmutable(want))
 		}
 	}
-	for _, want := range schemas {
-		history, err := c.historyWith(want)
-		for _, t := range topics {
-			if err == nil && t.GetSchemaSettings().GetSchema() == want.GetName() {
-				_, err = history.Allowed(t.GetSchemaSettings())
-			}
-		}
-		if err != nil {
-			faults = append(faults, fmt.Errorf("schema %s: %w", want.GetName(), err))
-		}
-	}
-	return errors.Join(faults...)
+	return errors.Join(append(faults, schema.CheckDeclared(schemas, topics, c.historyWith))...)
 }
 
 // historyWith returns a schema's revisions with the declared one first. Its ID comes

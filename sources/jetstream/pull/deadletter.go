@@ -7,6 +7,7 @@ import (
 
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/handout"
 )
 
 const forwardTimeout = 10 * time.Second
@@ -33,7 +34,7 @@ func (d *desk) forward() {
 	for len(d.letters) > 0 && d.ended == nil {
 		var batch []*lease
 		var messages []message.Message
-		for size := 0; len(d.letters) > 0 && size < responseBytes; d.letters = d.letters[1:] {
+		for size := 0; len(d.letters) > 0 && size < handout.ResponseBytes; d.letters = d.letters[1:] {
 			if l := d.letters[0]; d.holds(l.lease) {
 				batch, messages, size = append(batch, l.lease), append(messages, l.message), size+l.message.Size()
 			}

@@ -18,6 +18,7 @@ import (
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/deadletter"
 	"github.com/sidepost/sidepost/rules/filter"
+	"github.com/sidepost/sidepost/rules/handout"
 	"github.com/sidepost/sidepost/rules/relation"
 	"github.com/sidepost/sidepost/rules/transform"
 	"github.com/sidepost/sidepost/sources/jetstream"
@@ -54,8 +55,8 @@ type desk struct {
 
 	mu     sync.Mutex
 	sub    *jetstream.Subscription
-	rules  func() (clientRules, error) // compiled at the first pull
-	ended  error                       // why it serves no more
+	rules  func() (handout.Sieve, error) // an unused one, compiled at the first pull
+	ended  error                         // why it serves no more
 	outage error
 	stats  broker.Stats
 
@@ -69,16 +70,10 @@ type desk struct {
 	forwarding bool
 }
 
-// clientRules are what a message passes on its way to a client. Either may be nil.
-type clientRules struct {
-	filter *filter.Filter
-	chain  *transform.Chain
-}
-
-func compileRules(settings *pubsubpb.Subscription) func() (clientRules, error) {
-	return sync.OnceValues(func() (r clientRules, err error) {
-		if r.filter, err = filter.Parse(settings.GetFilter()); err == nil {
-			r.chain, err = transform.Compile(settings.GetMessageTransforms())
+func compileRules(settings *pubsubpb.Subscription) func() (handout.Sieve, error) {
+	return sync.OnceValues(func() (r handout.Sieve, err error) {
+		if r.Filter, err = filter.Parse(settings.GetFilter()); err == nil {
+			r.Chain, err = transform.Compile(settings.GetMessageTransforms())
 		}
 		return r, err
 	})

@@ -2,11 +2,7 @@ package pull
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"time"
-
-	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/sidepost/sidepost/internal/backoff"
 	"github.com/sidepost/sidepost/internal/recycle"
@@ -14,21 +10,14 @@ import (
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
 	"github.com/sidepost/sidepost/rules/deadletter"
-	"github.com/sidepost/sidepost/rules/transform"
-)
-
-const (
-	// transformSlice bounds the time spent transforming for one response.
-	transformSlice = 100 * time.Millisecond
-	// receivedOverhead is about what a response adds to each message.
-	receivedOverhead = 120
+	"github.com/sidepost/sidepost/rules/handout"
 )
 
 // A response is the messages that were granted to a client together. The filter
 // and the transforms run on them without the desk's lock.
 type response struct {
 	desk           *desk
-	rules          func() (clientRules, error)
+	rules          func() (handout.Sieve, error)
 	countsAttempts bool
 	items          []item
 	size           proxy.Limits
@@ -39,40 +28,25 @@ type item struct {
 	lease   *lease
 	message *message.Message
 
-	done bool // else it goes back as it is
-	keep bool
-	err  error
+	verdict handout.Verdict
+	err     error
 }
 
 // encode returns what passes the rules, which may be nothing, and settles the rest.
 func (r *response) encode(ctx context.Context) ([]byte, error) {
-	rules, err := r.rules()
-	encoded := recycle.Get(r.size.Bytes + r.size.Messages*receivedOverhead)[:0]
-	began, failedKeys, sent := time.Now(), map[string]bool{}, 0
+	sieve, err := r.rules()
+	encoded, sent := recycle.Get(r.size.Bytes + r.size.Messages*handout.Overhead)[:0], 0
 	for i := 0; i < len(r.items) && err == nil; i++ {
 		it := &r.items[i]
-		if rules.chain != nil && (len(encoded) > responseBytes || time.Since(began) > transformSlice) {
-			break
-		} else if failedKeys[it.lease.Key] {
-			continue
-		}
 		m := *it.message
-		if it.keep = rules.filter.Match(m.Attributes); it.keep && rules.chain != nil {
-			it.keep, it.err = rules.chain.Apply(&m)
-		}
-		if errors.Is(it.err, transform.ErrBusy) {
-			break
-		}
-		if it.done = true; it.err != nil {
-			failedKeys[it.lease.Key] = it.lease.Key != ""
-		} else if it.keep {
+		if it.verdict, it.err = sieve.Pass(&m, it.lease.Key); it.verdict == handout.Send {
 			encoded, sent = r.appendReceived(encoded, it.lease, m), sent+1
 		}
 	}
 	if sent < len(r.items) {
 		r.settleUnsent()
 	}
-	if err == nil && !r.items[0].done { // transforms are busy
+	if err == nil && r.items[0].verdict == handout.Back {
 		err = backoff.Reconnect.Wait(ctx, 1)
 	}
 	return encoded, err
@@ -86,11 +60,11 @@ func (r *response) settleUnsent() {
 	for _, it := range slices.Backward(r.items) {
 		switch {
 		case !d.holds(it.lease) || it.lease.stream == nil:
-		case !it.done:
+		case it.verdict == handout.Back:
 			d.takeBack(it.lease, it.message)
-		case it.err != nil:
+		case it.verdict == handout.Fail:
 			d.nack(it.lease, deadletter.Cause{Reason: it.err.Error(), Transform: true})
-		case !it.keep:
+		case it.verdict == handout.Drop:
 			d.ack(it.lease)
 			d.stats.Filtered++
 		}
@@ -98,21 +72,15 @@ func (r *response) settleUnsent() {
 	d.flush()
 }
 
-// appendReceived appends one ReceivedMessage as field 1. The data is copied only once.
+// appendReceived copies the data only once.
 func (r *response) appendReceived(b []byte, l *lease, m message.Message) []byte {
-	data := m.Data
+	var ackID [ackIDLength]byte
+	var header [8]byte
+	data, attempt := m.Data, 0
+	if r.countsAttempts {
+		attempt = l.attempt
+	}
 	m.Data = nil
 	r.scratch = message.AppendStamp(m.AppendContent(r.scratch[:0]), []byte(m.ID), m.PublishTime)
-	content := wire.FieldSize(len(data)) + len(r.scratch)
-	size := wire.FieldSize(ackIDLength) + wire.FieldSize(content)
-	if r.countsAttempts {
-		size += 1 + protowire.SizeVarint(uint64(l.attempt))
-	}
-	b = wire.AppendHeader(b, 1, size)
-	b = r.desk.appendAckID(wire.AppendHeader(b, 1, ackIDLength), l.serial)
-	b = append(wire.AppendField(wire.AppendHeader(b, 2, content), 1, data), r.scratch...)
-	if r.countsAttempts {
-		b = wire.AppendVarint(b, 3, uint64(l.attempt))
-	}
-	return b
+	return handout.AppendReceived(b, r.desk.appendAckID(ackID[:0], l.serial), attempt, wire.AppendHeader(header[:0], 1, len(data)), data, r.scratch)
 }

@@ -11,11 +11,10 @@ import (
 	"github.com/sidepost/sidepost/internal/wake"
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
+	"github.com/sidepost/sidepost/rules/handout"
 )
 
 const (
-	// responseBytes closes a response. Some clients take only 4 MiB from an emulator.
-	responseBytes = 1 << 20
 	// Messages trickle in from the server, so a response waits for more until they pause for gatherPause, or for gatherLimit in all.
 	gatherPause, gatherLimit = time.Millisecond, 10 * time.Millisecond
 	// A client that will not wait still gives the source this long to look, and to take partitions.
@@ -133,7 +132,7 @@ func (st *Stream) await(ctx context.Context, most int) (*response, error) {
 // gather lets go of the lock for a moment, unless there is enough for a full response.
 func (st *Stream) gather() {
 	d := st.desk
-	for began, seen := time.Now(), 0; d.unsent.Messages > seen && !d.unsent.Reaches(st.room(responseBytes)) && time.Since(began) < gatherLimit; {
+	for began, seen := time.Now(), 0; d.unsent.Messages > seen && !d.unsent.Reaches(st.room(handout.ResponseBytes)) && time.Since(began) < gatherLimit; {
 		seen = d.unsent.Messages
 		d.allow()
 		d.mu.Unlock()
@@ -146,7 +145,7 @@ func (st *Stream) gather() {
 func (st *Stream) grant() *response {
 	d := st.desk
 	r := &response{desk: d, rules: d.rules, countsAttempts: d.sub.Settings().GetDeadLetterPolicy() != nil}
-	room, expires := st.room(responseBytes), time.Now().Add(st.deadline)
+	room, expires := st.room(handout.ResponseBytes), time.Now().Add(st.deadline)
 	// One key that is slow or stuck must leave the client room for the others.
 	ofOneKey := max(st.limit.Messages/4, 1)
 	for len(d.ready) > 0 && !r.size.Reaches(room) {
