@@ -27,8 +27,8 @@ const (
 	// appendTimeout allows for the largest request on the slowest connection
 	// that BigQuery promises, 1 MB/s.
 	appendTimeout = time.Minute
-	// maxIdle retires a connection before a NAT is likely to have forgotten it.
-	maxIdle = 3 * time.Minute
+	// maxIdle gives a connection back to the project's quota, well before a NAT would forget it.
+	maxIdle = time.Minute
 	// maxDetailBytes caps what is quoted of BigQuery's answer.
 	maxDetailBytes = 800
 )
@@ -43,17 +43,19 @@ type service struct {
 	project       string
 	path          string // the table's resource name
 	appendTimeout time.Duration
+	maxIdle       time.Duration
 	credentials   atomic.Pointer[gauth.Credentials]
 
 	mu     sync.Mutex
 	idle   []*connection      // the most recently used is last
 	spare  []*committedStream // those without a connection
 	reader *connection        // for lookups, while none is running
+	expiry *time.Timer        // set while there may be an idle connection
 }
 
 func newService(ctx context.Context, opts Options, project, dataset, table string) *service {
 	return &service{
-		ctx: ctx, opts: opts, project: project, appendTimeout: appendTimeout,
+		ctx: ctx, opts: opts, project: project, appendTimeout: appendTimeout, maxIdle: maxIdle,
 		path: managedwriter.TableParentFromParts(project, dataset, table),
 	}
 }
@@ -85,7 +87,7 @@ func (s *service) swapReader(next *connection) *connection {
 	defer s.mu.Unlock()
 	c := s.reader
 	s.reader = next
-	if c != nil && time.Since(c.used) > maxIdle {
+	if c != nil && time.Since(c.used) > s.maxIdle {
 		c.close()
 		return nil
 	}
@@ -94,7 +96,7 @@ func (s *service) swapReader(next *connection) *connection {
 
 // take returns an idle connection for f, or nil, and closes those of no more use.
 func (s *service) take(f format, committed bool) *connection {
-	s.closeIdle(func(c *connection) bool { return c.format.table != f.table || time.Since(c.used) > maxIdle })
+	s.closeIdle(func(c *connection) bool { return c.format.table != f.table })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, c := range slices.Backward(s.idle) {
@@ -110,10 +112,25 @@ func (s *service) put(c *connection) {
 	c.used = time.Now()
 	s.mu.Lock()
 	s.idle = append(s.idle, c)
+	s.watchIdle()
 	s.mu.Unlock()
 	if s.ctx.Err() != nil { // close may have missed it
 		s.close()
 	}
+}
+
+// watchIdle has the least recently used connection closed when its time is up. It needs mu.
+func (s *service) watchIdle() {
+	if s.expiry != nil || len(s.idle) == 0 {
+		return
+	}
+	s.expiry = time.AfterFunc(s.maxIdle-time.Since(s.idle[0].used), func() {
+		s.closeIdle(func(c *connection) bool { return time.Since(c.used) >= s.maxIdle })
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.expiry = nil
+		s.watchIdle()
+	})
 }
 
 func (s *service) close() {

@@ -133,6 +133,20 @@ func TestDroppedIdleConnectionIsReplacedQuietly(t *testing.T) {
 	wantRows(t, server, `{"n":1} {"n":2}`)
 }
 
+func TestIdleConnectionIsClosed(t *testing.T) {
+	sink, server := start(t, "n INT64")
+	sink.destination.(*service).maxIdle = time.Millisecond
+	for _, row := range []string{`{"n":1}`, `{"n":2}`} {
+		must(t, send(t, sink, row))
+		for deadline := time.Now().Add(time.Minute); server.Stats().Open > 0; time.Sleep(time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatal("it is still open")
+			}
+		}
+	}
+	wantRows(t, server, `{"n":1} {"n":2}`)
+}
+
 func TestOutagesClearByThemselves(t *testing.T) {
 	sink, server := start(t, "n INT64")
 	must(t, send(t, sink, `{"n":1}`))
