@@ -189,7 +189,9 @@ func TestMixedChangesAndPlainRowsMakeLargeAppends(t *testing.T) {
 	tb := newTable(t, "n INT64")
 	tb.SetPrimaryKey(tableName, "n")
 	p := start(t, tb.variables("SIDEPOST_USE_TABLE_SCHEMA=true")...)
+	p.operate("pause", subscription) // so that all are in line before the sink meets the first change
 	p.client().publish(slices.Repeat([]string{`{"n":1}`, `{"n":2,"_CHANGE_TYPE":"UPSERT"}`}, 2500)...)
+	p.operate("resume", subscription)
 	p.awaitStatus(subscription, ackedAtLeast(5000))
 	if n := tb.Stats().Appends; n > 300 {
 		t.Errorf("5,000 rows took %d appends", n)

@@ -122,6 +122,9 @@ func (p *Proxy) send(b *batch) error {
 			break
 		}
 		p.mu.Lock()
+		if upload, ok := out.(UploadingBatch); ok {
+			p.fitStripes(upload.Waited(), time.Now())
+		}
 		err = p.afterAdd(b, n, addErr)
 		if sized, ok := out.(SizedBatch); ok && err == nil && sized.Full() {
 			b.closed = true
@@ -196,6 +199,9 @@ func (p *Proxy) afterAdd(b *batch, n int, err error) error {
 			b.closed = !b.isFilling()
 		case !isRefusal:
 			b.closed = true
+			for i := 0; i < len(rest) && p.opts.Transforms == nil; i++ { // the sink may just have learnt what to keep apart
+				rest[i].route = p.routeOf(&rest[i].Message, rest[i].route.stripe)
+			}
 			p.requeue(rest...)
 		case first.firstOfKey:
 			first.maxBatch = 0 // its next attempt may share a batch again

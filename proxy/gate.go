@@ -28,10 +28,14 @@ func newGate(shape Shape, rateLimit float64) *gate {
 
 // window is how many batches may be uncommitted at once.
 func (p *Proxy) window() int {
-	if p.gate.pace == nil {
-		return p.shape.Concurrency + p.gate.spare + p.maxFilling() - 1
+	switch g := p.gate; {
+	case g.pace != nil:
+		return g.pace.Window()
+	case p.shape.Route != nil:
+		return p.shape.Concurrency + g.spare + p.maxFilling() - 1
+	default:
+		return p.shape.Concurrency + g.spare + len(p.queue.lanes)
 	}
-	return p.gate.pace.Window()
 }
 
 const (
@@ -45,7 +49,7 @@ const (
 func (p *Proxy) fitSpare(b *batch, now time.Time) {
 	switch g := p.gate; {
 	case !p.wantsTurn || p.limitedBy != LimitBatches:
-	case now.Sub(b.started) < farLatency:
+	case now.Sub(b.fedAt) < farLatency:
 		g.spare, g.nearAt = 0, now
 	case now.Sub(g.nearAt) > nearMemory:
 		g.spare = min(g.spare+1, p.shape.SpareConcurrency)

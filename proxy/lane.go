@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"github.com/sidepost/sidepost/internal/wake"
+	"github.com/sidepost/sidepost/message"
 )
 
-// A lane is the queued messages of one [Route]. A sink without routes has just one.
+// A lane is the queued messages of one [Route]. Without routes or stripes there is just one.
 //
 // As many lanes as memory allows have a batch that is filling. The others wait their
 // turn and gather messages, so that many routes still make batches of some size.
@@ -26,13 +27,22 @@ type lane struct {
 // errRerouted says that a transform has given a message another route than its batch's.
 var errRerouted = errors.New("the message belongs in another batch")
 
+// routeOf needs no lock.
+func (p *Proxy) routeOf(m *message.Message, stripe int) (r Route) {
+	if p.shape.Route != nil {
+		r = p.shape.Route(m)
+	}
+	r.stripe = stripe
+	return r
+}
+
 func (q *queue) laneOf(it *item) *lane {
 	if it.route == (Route{}) {
 		return &q.plain
 	}
 	l := q.lanes[it.route]
 	if l == nil {
-		l = &lane{route: Route{it.route.Time, strings.Clone(it.route.Kind)}, arrived: wake.New()}
+		l = &lane{route: Route{it.route.Time, strings.Clone(it.route.Kind), it.route.stripe}, arrived: wake.New()}
 		q.lanes[l.route] = l
 	}
 	return l
@@ -123,10 +133,11 @@ func (q *queue) wakeFilling() {
 
 // maxFilling is how many lanes may have a batch that is filling.
 func (p *Proxy) maxFilling() int {
-	if p.shape.Route == nil {
-		return 1
+	most := max(p.shape.Routes, 1)
+	if p.shape.Streams {
+		most = max(most, maxStripes)
 	}
-	return min(max(p.account.share()/2/max(p.shape.BufferBytes, 1), 1), p.shape.Routes)
+	return min(max(p.account.share()/2/max(p.shape.BufferBytes, 1), 1), most)
 }
 
 // crowded reports whether there are more routes than can be filled at once.

@@ -100,6 +100,7 @@ type Proxy struct {
 	paused   bool
 	flushing bool // no batch waits for more messages
 	queue    queue
+	stripes  stripes
 	flow     flow
 	account  account
 	waits    waits
@@ -147,6 +148,7 @@ func Start(source Source, sink Sink, opts Options) *Proxy {
 		queue: queue{plain: lane{arrived: wake.New()}, lanes: map[Route]*lane{}, keys: map[string]*key{}, barriers: map[string]*barrier{}},
 		mu:    new(sync.Mutex), gate: newGate(shape, opts.RateLimit),
 		account: account{Budget: opts.Budget}, transforming: make(chan struct{}, opts.Budget.transforms()),
+		stripes:   stripes{count: 1, seed: maphash.MakeSeed()},
 		histories: histories{seed: maphash.MakeSeed()},
 		leases:    leases{receipts: map[*receipt]struct{}{}, wake: wake.New()},
 		outbox:    outbox{some: wake.New(), enough: wake.New()},

@@ -116,12 +116,10 @@ func (p *Proxy) enqueue(it *item, now time.Time) {
 			q.keys[name] = it.key
 		}
 	}
-	if p.shape.Route != nil {
-		it.route = p.shape.Route(&it.Message)
-		if p.crowded() && q.laneOf(it).filling == nil {
-			it.detach()
-			q.list(q.laneOf(it))
-		}
+	it.route = p.routeOf(&it.Message, p.stripeOf(it, now))
+	if p.crowded() && q.laneOf(it).filling == nil {
+		it.detach()
+		q.list(q.laneOf(it))
 	}
 	k := it.key
 	switch {

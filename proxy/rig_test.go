@@ -49,6 +49,7 @@ type rig struct {
 	shape    proxy.Shape
 	onOpen   func() error
 	onAdd    func(m *message.Message, added int) error
+	byteTime time.Duration // that Add waits for each byte, once it is worth a request
 	onCommit func(ctx context.Context, names []string) error
 
 	mu         sync.Mutex
@@ -338,10 +339,21 @@ type scripted struct {
 	r     *rig
 	ctx   context.Context
 	names []string
+
+	unsent, waited time.Duration
+}
+
+func (b *scripted) Waited() (d time.Duration) {
+	d, b.waited = b.waited, 0
+	return d
 }
 
 func (b *scripted) Add(m *message.Message) error {
 	r, name := b.r, nameOf(m)
+	if b.unsent += r.byteTime * time.Duration(len(name)); b.unsent >= 50*time.Millisecond {
+		time.Sleep(b.unsent)
+		b.unsent, b.waited = 0, b.waited+b.unsent
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.tries[name] = append(r.tries[name], time.Since(r.began))
@@ -369,7 +381,7 @@ func (b *scripted) Commit() error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.open--; r.most > r.shape.Concurrency+r.shape.SpareConcurrency+max(r.shape.Routes-1, 0) {
+	if r.open--; r.byteTime == 0 && r.most > r.shape.Concurrency+r.shape.SpareConcurrency+max(r.shape.Routes-1, 0) {
 		r.Errorf("%d batches were uncommitted at once", r.most)
 	}
 	if err != nil {

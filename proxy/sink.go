@@ -45,6 +45,14 @@ type SizedBatch interface {
 	Full() bool
 }
 
+// An UploadingBatch is sent while it fills, so that Add may wait for the destination.
+// If such waits hold messages up, several batches are filled at once.
+type UploadingBatch interface {
+	Batch
+	// Waited returns how long Add has waited since the last call.
+	Waited() time.Duration
+}
+
 // A Shape describes a sink's batches.
 type Shape struct {
 	// Batch closes a batch when either limit is reached. A zero field is no limit.
@@ -75,6 +83,8 @@ type Shape struct {
 type Route struct {
 	Time int64
 	Kind string
+
+	stripe int // which of the route's lanes
 }
 
 // ErrFull is Add's request to commit the batch and put the message in the next.

@@ -39,8 +39,8 @@ func (p *Proxy) transformed(b *batch, it *item) (*message.Message, error) {
 	case !keep:
 		return nil, errDropped
 	}
-	if p.shape.Route != nil && p.shape.Route(&m) != b.lane.route && !b.probe {
-		it.route = p.shape.Route(&m)
+	if route := p.routeOf(&m, b.lane.route.stripe); route != b.lane.route && !b.probe {
+		it.route = route
 		return nil, errRerouted
 	}
 	if !p.shape.Streams {

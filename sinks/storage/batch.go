@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"time"
 
 	"github.com/sidepost/sidepost/message"
 	"github.com/sidepost/sidepost/proxy"
@@ -52,6 +53,12 @@ func (b *batch) Add(m *message.Message) error {
 // Full reports whether the file has reached its byte limit.
 func (b *batch) Full() bool {
 	return b.maxBytes > 0 && !b.empty && b.records.Size() >= b.maxBytes
+}
+
+// Waited implements [proxy.UploadingBatch].
+func (b *batch) Waited() (d time.Duration) {
+	d, b.stream.waited = b.stream.waited, 0
+	return d
 }
 
 // Name implements [proxy.NamedBatch]. No other file has had this one's.

@@ -109,11 +109,12 @@ func New(opts Options) (*Sink, error) {
 // Shape implements [proxy.Sink]. One file is finalized while the next fills.
 func (s *Sink) Shape() proxy.Shape {
 	shape := proxy.Shape{
-		Batch:       proxy.Limits{Messages: int(s.config.GetMaxMessages())}, // bytes are the batch's to count
-		Linger:      cmp.Or(s.config.GetMaxDuration().AsDuration(), defaultMaxDuration),
-		Concurrency: 2,
-		BufferBytes: 2*chunkSize + s.format.BufferBytes(),
-		Streams:     true,
+		Batch:            proxy.Limits{Messages: int(s.config.GetMaxMessages())}, // bytes are the batch's to count
+		Linger:           cmp.Or(s.config.GetMaxDuration().AsDuration(), defaultMaxDuration),
+		Concurrency:      2,
+		SpareConcurrency: 6,
+		BufferBytes:      2*chunkSize + s.format.BufferBytes(),
+		Streams:          true,
 	}
 	if s.partitioning.By != "" || s.format.FollowsRevisions() {
 		shape.Route, shape.Routes = s.route, maxOpenFiles

@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/sidepost/sidepost/internal/recycle"
 )
@@ -12,6 +13,7 @@ const (
 	blockSize = 256 << 10
 	// chunkSize is the most that one request carries. A file takes up to twice
 	// this in memory: the chunk being sent, and the next being filled.
+	// Google advises 8 MiB, but four files of these carry more in the same memory.
 	chunkSize = 8 * blockSize
 )
 
@@ -25,8 +27,9 @@ type stream struct {
 	object object
 	store  func(context.Context, object) error
 
-	block []byte // being filled
-	queue chan []byte
+	block  []byte // being filled
+	queue  chan []byte
+	waited time.Duration // for room in the queue
 
 	done chan struct{} // nil until storing starts; closed once err is set
 	err  error
@@ -59,9 +62,10 @@ func (s *stream) flush() error {
 	if s.done == nil && len(s.queue) == cap(s.queue) {
 		s.start()
 	}
+	start := time.Now()
 	select {
 	case s.queue <- s.block:
-		s.block = nil
+		s.block, s.waited = nil, s.waited+time.Since(start)
 		return nil
 	case <-s.done:
 		return s.err
