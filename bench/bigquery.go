@@ -131,12 +131,16 @@ func describeTable(w http.ResponseWriter, _ *http.Request) {
 
 const bentoBigQuery = `
 output:
-  gcp_bigquery_write_api:
-    project: bench
-    dataset: sales
-    table: orders
-    endpoint: {http: %q, grpc: "passthrough:///%s"}
-    batching: {count: %d, period: 1s}
+  broker:
+    copies: %d
+    pattern: greedy
+    outputs:
+      - gcp_bigquery_write_api:
+          project: bench
+          dataset: sales
+          table: orders
+          endpoint: {http: %q, grpc: "passthrough:///%s"}
+          batching: {count: %d, period: 1s}
 `
 
 func dataJob(s site) job {
@@ -150,6 +154,6 @@ func bigQueryJob(s site) job {
 		env:              []string{fmt.Sprint("FORWARDER_BATCH=", rows)},
 		forwarderArgs:    []string{"bigquery", s.address + "/projects/bench/datasets/sales/tables/orders"},
 		bentoOutstanding: 20_000,
-		bentoOutput:      fmt.Sprintf(bentoBigQuery, s.restURL, s.address, rows),
+		bentoOutput:      fmt.Sprintf(bentoBigQuery, s.peerStreams, s.restURL, s.address, rows),
 	}
 }

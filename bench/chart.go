@@ -22,7 +22,7 @@ func chart(comparisons []comparison) string {
 			if !c.programs[i].isPeer() {
 				colour = "#1a66d2"
 			}
-			fmt.Fprintf(&body, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-8, y, c.programs[i].name)
+			fmt.Fprintf(&body, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-8, y, c.programs[i])
 			fmt.Fprintf(&body, `<rect x="%d" y="%d" width="%d" height="14" fill="%s"/>`, left, y-12, length, colour)
 			fmt.Fprintf(&body, `<text x="%d" y="%d">%.0f</text>`+"\n", left+length+8, y, 1e6/m.cpu)
 		}

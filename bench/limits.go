@@ -12,6 +12,9 @@ const (
 	storageRequestDelay    = 50 * time.Millisecond
 )
 
+// tunedStreams is how many streams and connections a peer gets to make up for them.
+const tunedStreams = 12
+
 // limits makes a stand-in as slow as Google's service, if it is true.
 type limits bool
 

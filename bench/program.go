@@ -22,8 +22,17 @@ var errNeedsJetStream = errors.New("-programs must match both sidepost and jetst
 type program struct {
 	name, path string
 	build      string // a shell command that builds it as $0, unless the path is given
+	// tuned says that it is a peer with more streams and connections, which only -limits rewards.
+	tuned bool
 	// configure adds what makes the command do a job.
 	configure func(cmd *exec.Cmd, j job) error
+}
+
+func (p program) String() string {
+	if p.tuned {
+		return p.name + ", tuned"
+	}
+	return p.name
 }
 
 func (p program) isPeer() bool { return p.name != "sidepost" }
@@ -67,6 +76,10 @@ func preparePrograms(ctx context.Context, o *options, benchmarks []benchmark, di
 			return nil, err
 		}
 		chosen = append(chosen, p)
+		if o.limits && slices.Contains(allPeers, p.name) {
+			p.tuned = true
+			chosen = append(chosen, p)
+		}
 	}
 	if len(chosen) == 0 {
 		return nil, errors.New("-programs matches no program of these benchmarks; bento needs -bento, and the emulator -emulator")
@@ -87,6 +100,7 @@ func configureSidepost(cmd *exec.Cmd, j job) error {
 
 func configureForwarder(cmd *exec.Cmd, j job) error {
 	cmd.Args = append(append(cmd.Args, subscription), j.forwarderArgs...)
+	cmd.Env = append(cmd.Env, fmt.Sprint("FORWARDER_STREAMS=", j.peerStreams))
 	return nil
 }
 
@@ -96,14 +110,14 @@ logger:
 http:
   enabled: false
 input:
-  gcp_pubsub:
-    project: %s
-    subscription: %s
-    max_outstanding_messages: %d
+  broker:
+    copies: %d
+    inputs:
+      - gcp_pubsub: {project: %s, subscription: %s, max_outstanding_messages: %d}
 `
 
 func configureBento(cmd *exec.Cmd, j job) error {
-	settings := fmt.Sprintf(bentoInput, resource.Project(subscription), resource.ID(subscription), j.bentoOutstanding) + j.bentoOutput
+	settings := fmt.Sprintf(bentoInput, max(j.peerStreams, 1), resource.Project(subscription), resource.ID(subscription), j.bentoOutstanding) + j.bentoOutput
 	path := filepath.Join(cmd.Dir, "bento.yaml")
 	cmd.Args = append(cmd.Args, "-c", path)
 	return os.WriteFile(path, []byte(settings), 0o600)

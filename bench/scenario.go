@@ -45,6 +45,7 @@ type site struct {
 	address, restURL string // of the stand-in
 	size             int    // of a payload
 	source           string
+	peerStreams      int // to Pub/Sub, and connections to BigQuery
 }
 
 type job struct {
@@ -52,7 +53,8 @@ type job struct {
 	env              []string          // for every program
 	sidepostEnv      []string          // only the destination: the rest are defaults
 	forwarderArgs    []string          // its mode and destination
-	bentoOutstanding int
+	peerStreams      int
+	bentoOutstanding int    // on each stream
 	bentoOutput      string // the settings that follow its input
 }
 

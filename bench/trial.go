@@ -40,9 +40,9 @@ func (sc scenario) compare(s session, ctx context.Context, programs []program) e
 				return err
 			})
 			if err != nil {
-				return fmt.Errorf("%s: %w", p.name, err)
+				return fmt.Errorf("%s: %w", p, err)
 			}
-			log.Printf("%s, run %d, %s: %.0f msgs/s, %.2f µs/msg, %.0f MiB", sc.name, round+1, p.name, r.rate, r.cpu, r.peak)
+			log.Printf("%s, run %d, %s: %.0f msgs/s, %.2f µs/msg, %.0f MiB", sc.name, round+1, p, r.rate, r.cpu, r.peak)
 			results[i] = append(results[i], r)
 		}
 	}
@@ -88,6 +88,9 @@ func (t trial) run(ctx context.Context) (r result, err error) {
 	if t.scenario.files && limitedByBytes(len(t.order)) {
 		spare = fileMessages(len(t.order)) // a file may close only once a message does not fit
 	}
+	if t.scenario.files && t.limits { // several files may be filling at the end
+		spare = tunedStreams * fileMessages(len(t.order))
+	}
 	l := newLedger(t.order, t.count+spare)
 	l.limits = limits(t.limits)
 	l.unacked.Store(int64(t.expected()))
@@ -118,8 +121,12 @@ func (t trial) run(ctx context.Context) (r result, err error) {
 
 // configure makes cmd deliver to the stand-in at s.
 func (t trial) configure(cmd *exec.Cmd, s site) error {
-	s.size, s.source = len(t.order), t.source
+	s.size, s.source, s.peerStreams = len(t.order), t.source, 1
+	if t.program.tuned {
+		s.peerStreams = tunedStreams
+	}
 	j := t.scenario.job(s)
+	j.peerStreams = s.peerStreams
 	for name, content := range j.files {
 		if err := os.WriteFile(filepath.Join(cmd.Dir, name), []byte(content), 0o600); err != nil {
 			return err

@@ -12,13 +12,19 @@ import (
 
 const exportOutstanding = 20_000
 
-// batchSize returns FORWARDER_BATCH, which large messages need, or else the usual size.
-func batchSize(usual int) int {
-	if size, err := strconv.Atoi(os.Getenv("FORWARDER_BATCH")); err == nil && size > 0 {
-		return size
+// setting returns a variable's number, or else the usual one.
+func setting(name string, usual int) int {
+	if n, err := strconv.Atoi(os.Getenv(name)); err == nil && n > 0 {
+		return n
 	}
 	return usual
 }
+
+// batchSize is smaller for large messages.
+func batchSize(usual int) int { return setting("FORWARDER_BATCH", usual) }
+
+// streams is how many it opens to Pub/Sub, and to BigQuery. The clients' default is 1.
+var streams = setting("FORWARDER_STREAMS", 1)
 
 // batches groups items until their channel closes. A batch ends at size items,
 // or period after its first.

@@ -46,16 +46,21 @@ func bigQuery(ctx context.Context, subscriber *pubsub.Subscriber, destination st
 		return err
 	}
 	defer client.Close()
-	stream, descriptor, err := openTable(ctx, client, table)
-	if err != nil {
-		return fmt.Errorf("open %s: %w", table, err)
+	var descriptor protoreflect.MessageDescriptor
+	connections := make([]*managedwriter.ManagedStream, streams)
+	for i := range connections {
+		if connections[i], descriptor, err = openTable(ctx, client, table); err != nil {
+			return fmt.Errorf("open %s: %w", table, err)
+		}
 	}
 
 	rows := make(chan encoded, appendRows)
 	var appending sync.WaitGroup
 	defer appending.Wait()
 	defer close(rows)
-	appending.Go(func() { appendBatches(ctx, stream, rows) })
+	for _, stream := range connections {
+		appending.Go(func() { appendBatches(ctx, stream, rows) })
+	}
 	subscriber.ReceiveSettings.MaxOutstandingMessages = exportOutstanding
 	return subscriber.Receive(ctx, func(_ context.Context, m *pubsub.Message) {
 		value := dynamicpb.NewMessage(descriptor)

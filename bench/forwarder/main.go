@@ -41,5 +41,7 @@ func run(args []string) error {
 	if err != nil {
 		return fmt.Errorf("connect to Pub/Sub: %w", err)
 	}
-	return errors.Join(forward(ctx, client.Subscriber(subscription), destination), client.Close())
+	subscriber := client.Subscriber(subscription)
+	subscriber.ReceiveSettings.NumGoroutines = streams
+	return errors.Join(forward(ctx, subscriber, destination), client.Close())
 }
