@@ -134,8 +134,8 @@ func (q *queue) wakeFilling() {
 // maxFilling is how many lanes may have a batch that is filling.
 func (p *Proxy) maxFilling() int {
 	most := max(p.shape.Routes, 1)
-	if p.shape.Streams {
-		most = max(most, maxStripes)
+	if p.shape.Streams && p.shape.Route == nil {
+		most = maxStripes
 	}
 	return min(max(p.account.share()/2/max(p.shape.BufferBytes, 1), 1), most)
 }
