@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 )
@@ -38,8 +39,11 @@ type place struct {
 	byName map[string]*place // in lower case
 }
 
+// maxNameLength stays out of columnName, where a count would take megabytes to compile.
+const maxNameLength = 300
+
 // columnName is what BigQuery allows, flexible names included.
-var columnName = regexp.MustCompile(`^[\pL\pN\pM\p{Pc}\p{Pd}&%=+:'<>#| ]{1,300}$`)
+var columnName = regexp.MustCompile(`^[\pL\pN\pM\p{Pc}\p{Pd}&%=+:'<>#| ]+$`)
 
 // Add takes the sample on a line. After an error the Inferrer is of no more use.
 func (in *Inferrer) Add(line int, sample []byte) error {
@@ -110,7 +114,7 @@ func (in *Inferrer) members(s *place, depth int) error {
 			}
 			member = s.addField(name)
 		}
-		if seen[member] || member.line == 0 && !columnName.MatchString(name) {
+		if seen[member] || member.line == 0 && (!columnName.MatchString(name) || utf8.RuneCountInString(name) > maxNameLength) {
 			if s == &in.root {
 				return fmt.Errorf("line %d has the key %s twice, or no column may have that name; rename it", in.line, quote(name))
 			}
