@@ -1,7 +1,6 @@
 package transform
 
 import (
-	"encoding/json"
 	"errors"
 	"runtime"
 	"strings"
@@ -31,7 +30,7 @@ var abandoned atomic.Int32
 // An engine runs one function's code for one goroutine. It is an [interpreter]
 // unless a test needs a call that ends when it is told to.
 type engine interface {
-	run(in *input) (output, error)
+	run(in input) (output, error)
 	close()
 }
 
@@ -46,7 +45,7 @@ type function struct {
 
 // A call shares no memory with its message, which an abandoned call outlives.
 type call struct {
-	input *input // nil only loads the code
+	input input // nil only loads the code
 	done  chan outcome
 }
 
@@ -68,25 +67,19 @@ func newFunction(name, code string, limit time.Duration) *function {
 func (f *function) check() error { return f.run(nil).err }
 
 func (f *function) apply(m *message.Message) (keep bool, err error) {
-	attributes, err := json.Marshal(m.Attributes.Map())
-	if err != nil {
-		return false, err
-	}
-	in := &input{data: string(m.Data), attributes: string(attributes), id: strings.Clone(m.ID), orderingKey: strings.Clone(m.OrderingKey)}
+	var published string
 	if !m.PublishTime.IsZero() {
-		in.publishTime = m.PublishTime.UTC().Format(time.RFC3339)
+		published = m.PublishTime.UTC().Format(time.RFC3339)
+	}
+	in := append(make(input, 0, 4+2*len(m.Attributes)), string(m.Data), strings.Clone(m.ID), published, strings.Clone(m.OrderingKey))
+	for _, a := range m.Attributes {
+		in = append(in, strings.Clone(a.Key), strings.Clone(a.Value))
 	}
 	out := f.run(in)
 	if out.err != nil || out.dropped {
 		return false, out.err
 	}
-	if out.attributes != "" {
-		var attrs map[string]string
-		if err := json.Unmarshal([]byte(out.attributes), &attrs); err != nil {
-			return false, errors.New("the returned attributes must be an object of strings")
-		}
-		m.Attributes = message.FromMap(attrs)
-	}
+	m.Attributes = out.attributes
 	if out.dataChanged {
 		if !utf8.Valid(m.Data) && strings.ContainsRune(out.data, utf8.RuneError) {
 			return false, errors.New("the data is not UTF-8 text, so editing it would corrupt it; return it unchanged")
@@ -96,7 +89,7 @@ func (f *function) apply(m *message.Message) (keep bool, err error) {
 	return true, nil
 }
 
-func (f *function) run(in *input) outcome {
+func (f *function) run(in input) outcome {
 	c := &call{in, make(chan outcome, 1)}
 	select {
 	case f.calls <- c: // An idle worker is better than a new one.

@@ -10,7 +10,7 @@ import (
 // A stuckEngine stands for a built-in that cannot be interrupted. Its calls end when the channel is closed.
 type stuckEngine chan struct{}
 
-func (e stuckEngine) run(*input) (output, error) {
+func (e stuckEngine) run(input) (output, error) {
 	<-e
 	return output{}, nil
 }

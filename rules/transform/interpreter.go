@@ -2,6 +2,7 @@ package transform
 
 import (
 	_ "embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -31,11 +32,12 @@ var (
 	position   = regexp.MustCompile(`<eval>:(\d+):(\d+)`)
 )
 
-// input and output are a message as harness.js takes and returns it.
-type input struct{ data, attributes, id, publishTime, orderingKey string }
+// An input is the arguments of the wrapper in harness.js, all strings.
+type input []any
 
 type output struct {
-	attributes, data     string
+	attributes           message.Attributes
+	data                 string
 	dataChanged, dropped bool
 }
 
@@ -51,7 +53,7 @@ type interpreter struct {
 // run calls the function, or only loads it if in is nil. A VM in which a call
 // failed is not used again. Since earlier messages may have damaged its globals
 // or filled its memory, a quick failure counts only if it recurs in a new VM.
-func (js *interpreter) run(in *input) (output, error) {
+func (js *interpreter) run(in input) (output, error) {
 	used, start := js.vm != nil, time.Now()
 	out, err := js.call(in)
 	if err == nil {
@@ -64,7 +66,7 @@ func (js *interpreter) run(in *input) (output, error) {
 	return output{}, js.describe(err)
 }
 
-func (js *interpreter) call(in *input) (out output, err error) {
+func (js *interpreter) call(in input) (out output, err error) {
 	defer func() {
 		// The engine reports a broken invariant by panicking. Such a VM cannot be freed safely.
 		if p := recover(); p != nil {
@@ -77,7 +79,7 @@ func (js *interpreter) call(in *input) (out output, err error) {
 	if err != nil || in == nil {
 		return out, err
 	}
-	result, err := js.wrapper.Call(quickjs.UndefinedValue, in.data, in.attributes, in.id, in.publishTime, in.orderingKey)
+	result, err := js.wrapper.Call(quickjs.UndefinedValue, in...)
 	if err != nil {
 		return out, err
 	}
@@ -85,9 +87,30 @@ func (js *interpreter) call(in *input) (out output, err error) {
 	if len(text) > maxOutputBytes {
 		return out, fmt.Errorf("the result has %d bytes; the limit is %d", len(text), message.MaxRequestBytes)
 	}
-	out.dropped = !kept
-	out.attributes, out.data, out.dataChanged = strings.Cut(text, "\n")
-	return out, nil
+	if !kept {
+		return output{dropped: true}, nil
+	}
+	return parseOutput(text)
+}
+
+func parseOutput(text string) (out output, err error) {
+	next := func() string {
+		var line string
+		line, text, _ = strings.Cut(text, "\n")
+		value, plain := strings.CutPrefix(line, "=")
+		if !plain && json.Unmarshal([]byte(line), &value) != nil {
+			err = errors.New("the returned attributes must be an object of strings")
+		}
+		return strings.ToValidUTF8(value, "\ufffd") // as JSON reads a lone surrogate
+	}
+	attributes := map[string]string{}
+	for text != "" && text[0] != '\n' {
+		name := next()
+		attributes[name] = next()
+	}
+	out.attributes = message.FromMap(attributes)
+	out.data, out.dataChanged = strings.CutPrefix(text, "\n")
+	return out, err
 }
 
 func (js *interpreter) load() (err error) {

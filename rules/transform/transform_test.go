@@ -60,6 +60,14 @@ func expectError(t *testing.T, c *Chain, m message.Message, want string) {
 	}
 }
 
+func TestAnyAttributeCrossesIntoAFunctionAndBack(t *testing.T) {
+	pairs := []string{"__proto__", "x", "\n", "\n\n", "=", "", `"`, `"a"`, "nul", "\x00😀"}
+	for _, body := range []string{`return m`, `return {data: m.data}`, `return {data: m.data, attributes: {...m.attributes}}`} {
+		expect(t, compile(t, script(body)), event("\n", pairs...), event("\n", pairs...))
+	}
+	expect(t, compile(t, script(`m.attributes.a = "\ud800"; return m`)), event("x"), event("x", "a", "\ufffd"))
+}
+
 func TestResults(t *testing.T) {
 	for body, want := range map[string]message.Message{
 		`return m`:                               event("é\x00\n", "a", "1"),
@@ -115,7 +123,7 @@ func TestEndlessCodeIsStopped(t *testing.T) {
 	const want = "ran past the limit of 500ms"
 	for _, body := range []string{`for (;;) try { for (;;); } catch {}`, `/(a+)+$/.test("a".repeat(60) + "b")`} {
 		js := interpreter{name: "f", code: "function f() {" + body + "}", limit: timeLimit}
-		if _, err := js.run(&input{attributes: "{}"}); err == nil || err.Error() != want {
+		if _, err := js.run(input{"", "", "", ""}); err == nil || err.Error() != want {
 			t.Errorf("%s: got %v", body, err)
 		}
 	}
