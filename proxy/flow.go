@@ -18,7 +18,7 @@ const (
 	// A replica leases ahead what it delivers in prefetchSpan, which covers a
 	// round trip to the broker. A slow one so leaves the backlog to the others.
 	prefetchSpan = 250 * time.Millisecond
-	maxPrefetch  = 3000
+	maxPrefetch  = 6000
 	// maxStalled is how many failed messages may wait here without crowding out others.
 	maxStalled = 8192
 )
@@ -53,7 +53,8 @@ func (p *Proxy) wanted() Limits {
 	f := &p.flow
 	want := Limits{math.MaxInt32, 1 << 40}
 	if !p.shape.Streams {
-		need := p.window()*min(p.shape.Batch.Messages, maxPrefetch) + 2*min(f.stalled.Messages, maxStalled)
+		// A destination that is far away comes with more messages in transit.
+		need := (p.window()+p.gate.spare)*min(p.shape.Batch.Messages, maxPrefetch) + 2*min(f.stalled.Messages, maxStalled)
 		if p.shape.Adaptive {
 			need += min(max(f.recent, f.previous), maxPrefetch)
 		}

@@ -127,7 +127,7 @@ func (p *pubsubBackend) Subscription(name string) (Subscription, error) {
 func (p *pubsubBackend) describe(sub config.Subscription) Subscription {
 	topic := p.Settings().Topic(sub.GetTopic())
 	return Subscription{
-		Subscription: sub, Queue: pubsubQueue{p.conn, sub}, CurrentTopic: sub.GetTopic(),
+		Subscription: sub, Queue: pubsubQueue{p.conn, sub, p.Settings().MaxMemory}, CurrentTopic: sub.GetTopic(),
 		Schemas: p.Schemas(topic), SchemasVersion: fmt.Sprint(topic, p.Settings().SchemaOf(topic)),
 	}
 }
@@ -160,8 +160,9 @@ func (p *pubsubBackend) Publish(ctx context.Context, topic string, messages []me
 }
 
 type pubsubQueue struct {
-	conn pubsub.Conn
-	sub  config.Subscription
+	conn      pubsub.Conn
+	sub       config.Subscription
+	maxMemory int64
 }
 
 func (pubsubQueue) Stats(context.Context) *broker.Stats { return nil }
@@ -178,5 +179,6 @@ func (q pubsubQueue) Open(proxy.Shape) Source {
 		Ordered:      q.sub.GetEnableMessageOrdering(),
 		MinExtension: q.sub.Delivery.MinDurationPerAckExtension,
 		MaxExtension: q.sub.Delivery.MaxDurationPerAckExtension,
+		MaxMemory:    q.maxMemory,
 	})
 }

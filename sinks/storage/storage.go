@@ -112,7 +112,7 @@ func (s *Sink) Shape() proxy.Shape {
 		Batch:            proxy.Limits{Messages: int(s.config.GetMaxMessages())}, // bytes are the batch's to count
 		Linger:           cmp.Or(s.config.GetMaxDuration().AsDuration(), defaultMaxDuration),
 		Concurrency:      2,
-		SpareConcurrency: 6,
+		SpareConcurrency: 3,
 		BufferBytes:      2*chunkSize + s.format.BufferBytes(),
 		Streams:          true,
 	}

@@ -138,7 +138,7 @@ func (s *Source) manage() {
 		s.mu.Lock()
 		now, wait := time.Now(), upkeepInterval
 		s.retireStalled(now)
-		if s.flow.breadth.adjust(s.flow.limit, now) {
+		if s.flow.breadth.adjust(s.flow.limit, s.flow.count().open, now) {
 			s.retireAll()
 		}
 		if pause := s.health.retryAt.Sub(now); pause > 0 {

@@ -41,6 +41,8 @@ type Options struct {
 	Ordered bool
 	// MinExtension and MaxExtension bound each extension of a lease. Zero is unset.
 	MinExtension, MaxExtension time.Duration
+	// MaxMemory, if set, is that of the process, and bounds the streams.
+	MaxMemory int64
 }
 
 // A Source is a [proxy.Source] for one subscription.
@@ -79,7 +81,7 @@ func New(conn grpc.ClientConnInterface, opts Options) *Source {
 		conn: conn, opts: opts, clientID: rand.Text(),
 		lease:  max(opts.clamp(defaultLease), rules.MinAckDeadline),
 		replan: wake.New(), arrived: wake.New(), turnBack: wake.New(),
-		flow: flow{breadth: breadth{streams: 1, sampleStart: time.Now()}, streams: map[uint64]*stream{}},
+		flow: flow{breadth: newBreadth(opts.MaxMemory), streams: map[uint64]*stream{}},
 		keys: keys{leased: map[string][]leased{}, barriers: map[string]*barrier{}},
 	}
 	s.changed.L = &s.mu

@@ -288,24 +288,31 @@ func TestLastingFaultsAreOutages(t *testing.T) {
 }
 
 func TestStreamsAreAddedForABacklogAndClosedWhenIdle(t *testing.T) {
-	scenario(t, Options{}, func(r rig) {
-		const count, size = 8000, 20_000 // 16 s on one stream
-		limit := proxy.Limits{Messages: 200, Bytes: 32 << 20}
-		r.b.throttled = true
-		r.b.add(0, count, size, "")
-		r.Allow(limit)
-		began, after, most := time.Now(), r.pump(), 0
-		for received := 0; received < count && time.Since(began) < time.Minute; {
-			got := after(5 * time.Millisecond)
-			r.settle(proxy.Ack, got)
-			received += len(got)
-			r.b.with(func() { most = max(most, len(r.b.streams)) })
-		}
-		if took := time.Since(began); took > 4*time.Second || most < 8 || most > maxBreadth+spareStreams {
-			r.Errorf("it took %v on up to %d streams", took, most)
-		}
-		r.want("most leases", limit.Messages, func() int { return r.b.peak })
-		after(time.Minute)
-		r.want("streams when idle", 1, r.b.openCount)
-	})
+	for maxMemory, breadth := range map[int64]int{512 << 20: maxBreadth, 64 << 20: 4} {
+		scenario(t, Options{MaxMemory: maxMemory}, func(r rig) {
+			const count, size = 8000, 20_000 // 16 s on one stream
+			limit := proxy.Limits{Messages: 200, Bytes: 32 << 20}
+			r.b.throttled = true
+			r.b.add(0, count, size, "")
+			after := r.pump()
+			r.Allow(proxy.Limits{Messages: 100, Bytes: 16 << 20})
+			r.settle(proxy.Ack, after(time.Millisecond))
+			r.Allow(limit) // a spare stream takes up the rise, which must not pass for a broker without limits
+			began, most := time.Now(), 0
+			for received := 100; received < count && time.Since(began) < time.Minute; {
+				got := after(5 * time.Millisecond)
+				r.settle(proxy.Ack, got)
+				received += len(got)
+				r.b.with(func() { most = max(most, len(r.b.streams)) })
+			}
+			if took := time.Since(began); took > 6*time.Second || most < breadth || most > breadth+spareStreams {
+				r.Errorf("it took %v on up to %d streams", took, most)
+			}
+			r.want("most leases", limit.Messages, func() int { return r.b.peak })
+			for range 600 {
+				r.settle(proxy.Ack, after(100*time.Millisecond))
+			}
+			r.want("streams when idle", 1, r.b.openCount)
+		})
+	}
 }
