@@ -87,6 +87,7 @@ type scanner struct {
 	size int64
 	err  error
 
+	sparse bool // the last record was large, so a read should not fetch the next one whole
 	window []byte
 	start  int64 // of window in the file
 }
@@ -97,8 +98,12 @@ func (s *scanner) peek(offset, n int64) []byte {
 		return nil
 	}
 	if offset+n > s.start+int64(len(s.window)) {
+		ahead := int64(windowBytes)
+		if s.sparse {
+			ahead = blockBytes / 2
+		}
 		s.start = offset
-		s.window, s.err = s.file.read(s.window, offset, min(offset+max(n, windowBytes), s.size))
+		s.window, s.err = s.file.read(s.window, offset, min(offset+max(n, ahead), s.size))
 		if s.err != nil {
 			return nil
 		}

@@ -51,7 +51,7 @@ func buildIndex(f *file, s Segment) (index, error) {
 		} else if seq != s.First {
 			x = x.add(h, at)
 		}
-		seq, offset = h.seq+1, at+h.size
+		seq, offset, scan.sparse = h.seq+1, at+h.size, h.size > 2*blockBytes
 	}
 }
 

@@ -23,7 +23,7 @@ func (f osFile) Sync() error {
 }
 
 // writebackBytes is how much of a large write is copied before the disk is set to work on it.
-const writebackBytes = 512 << 10
+const writebackBytes = 256 << 10
 
 // WriteAt keeps the disk busy while it copies, so that less is left for Sync.
 func (f osFile) WriteAt(b []byte, offset int64) (written int, err error) {
