@@ -181,6 +181,7 @@ func allBenchmarks(source string) (all []benchmark) {
 		benchmark{"latency", nil, session.latency},
 		benchmark{"calls", nil, session.calls},
 		benchmark{"growth", nil, session.growth},
+		benchmark{"commands", nil, session.commands},
 		benchmark{"idle", nil, session.idle},
 		benchmark{"backlog", nil, session.crashWithBacklog})
 }

@@ -1,6 +1,8 @@
 package broker_test
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -306,6 +308,32 @@ func TestCheckpointsOfALongLogStoreOnlyWhatChanged(t *testing.T) {
 				reopen(w)
 				w.wantBacklog(segments - 1)
 			})
+		})
+	}
+}
+
+// BenchmarkCheckpoint is a publish and its checkpoint, behind a backlog of so many segments.
+func BenchmarkCheckpoint(b *testing.B) {
+	for _, segments := range []int{1000, 10_000} {
+		b.Run(fmt.Sprint(segments), func(b *testing.B) {
+			store, err := broker.Open(b.TempDir(), smallSegments)
+			if err != nil {
+				b.Fatal(err)
+			}
+			defer store.Close()
+			err = store.CreateTopic(&pubsubpb.Topic{Name: topic})
+			if err == nil {
+				_, err = store.CreateSubscription(&settings{Name: "projects/p/subscriptions/s", Topic: topic, MessageRetentionDuration: durationpb.New(day)}, broker.FromAPI)
+			}
+			for i := 0; i < segments && err == nil; i++ {
+				_, err = store.Publish(topic, []message.Message{{Data: []byte(filler)}})
+			}
+			for b.Loop() {
+				_, publishErr := store.Publish(topic, []message.Message{{Data: []byte("x")}})
+				if err := errors.Join(err, publishErr, store.Sync()); err != nil {
+					b.Fatal(err)
+				}
+			}
 		})
 	}
 }
