@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -152,4 +153,25 @@ func (p *Proxy) mustMakeWay(b *batch) bool {
 		return false
 	}
 	return b == slices.MinFunc(q.filling, func(a, b *batch) int { return a.fedAt.Compare(b.fedAt) })
+}
+
+// finishLanes takes the lock. At the start of a drain it gives a file to each lane that
+// has waited for one, or an export that was left to finish would lack those routes.
+func (p *Proxy) finishLanes(ctx context.Context) {
+	unfinished := func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.queue.head() != nil && !p.trouble.active() && !p.paused && ctx.Err() == nil
+	}
+	if !p.shape.Streams || p.shape.Route == nil || !unfinished() {
+		return
+	}
+	p.stopPulling()
+	p.pulling.Wait()
+	for p.Flush(); unfinished(); {
+		select {
+		case <-p.idle:
+		case <-ctx.Done():
+		}
+	}
 }

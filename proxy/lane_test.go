@@ -43,6 +43,18 @@ func TestMixedRoutesMakeOneFileEachWithinTheLinger(t *testing.T) {
 	}
 }
 
+func TestDrainGivesEveryWaitingRouteItsFile(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.onCommit = takes(100 * time.Millisecond)
+		r.start(routed(files, 2), proxy.Options{})
+		r.publish(series("m", 2000)...)
+		r.pass(time.Second)
+		r.stop(8 * time.Second)
+		r.wantPureBatches(10, 10)
+		equal(r, "acked", r.acked, 2000)
+	})
+}
+
 func TestMoreRoutesThanFilesGatherInBoundedMemory(t *testing.T) {
 	onEmbedded(t, func(r *rig) {
 		r.start(routed(files, 1), proxy.Options{Budget: proxy.NewBudget(4<<20, 1)})

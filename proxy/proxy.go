@@ -217,6 +217,7 @@ func (p *Proxy) Drain(ctx context.Context) {
 	if ctx.Err() != nil { // before an open file hears of the drain, and is committed
 		p.stopWork()
 	}
+	p.finishLanes(ctx)
 	p.mu.Lock()
 	p.draining = true
 	p.advance(time.Now())
