@@ -15,6 +15,9 @@ func validate(root *Type) error {
 	o := outline{names: map[*Type]string{}}
 	o.write(root, false)
 	if _, err := goavro.NewCodec(o.text.String()); err != nil {
+		if strings.Contains(err.Error(), "ought to have valid name") {
+			return fmt.Errorf("%.1000s; a name has only ASCII letters, digits and _, and starts with no digit", err.Error())
+		}
 		return fmt.Errorf("%.1000s", err.Error())
 	}
 	return nil

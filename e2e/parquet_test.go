@@ -206,8 +206,9 @@ func TestFileSettingsThatCannotWorkStopTheStart(t *testing.T) {
 		"COMPRESSION=zstd FILE_SUFFIX=.json.gz": "change either",
 		"PARTITION_ATTRIBUTE=at":                "PARTITION_BY",
 		columns:                                 "is for Parquet",
-		"OUTPUT_FORMAT=parquet COLUMNS_FILE=" + writeFile(t, "empty.json", ""): "want the columns in JSON",
-		"OUTPUT_FORMAT=parquet USE_TOPIC_SCHEMA=true":                          "the topic has no schema",
+		"OUTPUT_FORMAT=parquet COLUMNS_FILE=" + writeFile(t, "empty.json", ""):                                            "want the columns in JSON",
+		"OUTPUT_FORMAT=parquet PARTITION_BY=day COLUMNS_FILE=" + writeFile(t, "dt.json", `[{"name":"DT","type":"DATE"}]`): "a partition's key",
+		"OUTPUT_FORMAT=parquet USE_TOPIC_SCHEMA=true":                                                                     "the topic has no schema",
 	} {
 		var env []string
 		for setting := range strings.FieldsSeq(settings + " BUCKET=lake DIR=out") {

@@ -125,7 +125,7 @@ func refuseMultilineJSON(r io.Reader) (io.Reader, error) {
 		}
 		if bytes.Contains(value, []byte("\n")) {
 			return nil, errors.New("the input is JSON that spans lines, and each line would become a message; " +
-				"give --whole to send it as one, or put each message on one line, as `jq -c` does")
+				"put each message on one line, as `jq -c` does, or give publish or check --whole for one message of it all")
 		}
 	}
 	return io.MultiReader(&seen, r), nil

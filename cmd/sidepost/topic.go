@@ -94,7 +94,7 @@ func dialSidecar(cfg *config.Config, name string) (*remoteTopic, error) {
 	}
 	return &remoteTopic{name: name, conn: conn, address: address, token: cfg.TokenFor(auth.Publish), remedies: map[codes.Code]string{
 		codes.Unavailable:     "start sidepost, or give this command its SIDEPOST_API_ADDRESS and TLS settings",
-		codes.NotFound:        "correct the name, or start sidepost with SIDEPOST_TOPIC=" + name,
+		codes.NotFound:        "correct the name or SIDEPOST_PROJECT, or start sidepost with SIDEPOST_TOPIC=" + name,
 		codes.Unauthenticated: tokenRemedy,
 	}}, nil
 }

@@ -34,6 +34,8 @@ type place struct {
 	kindLine int
 	// opaque is set by what only a JSON column can hold.
 	opaque bool
+	// precise is set by a number that a FLOAT would change, and wide by one that only a FLOAT holds.
+	precise, wide bool
 
 	fields []*place
 	byName map[string]*place // in lower case
@@ -114,11 +116,14 @@ func (in *Inferrer) members(s *place, depth int) error {
 			}
 			member = s.addField(name)
 		}
-		if seen[member] || member.line == 0 && (!columnName.MatchString(name) || utf8.RuneCountInString(name) > maxNameLength) {
-			if s == &in.root {
-				return fmt.Errorf("line %d has the key %s twice, or no column may have that name; rename it", in.line, quote(name))
-			}
-			s.opaque = true
+		badName := member.line == 0 && (!columnName.MatchString(name) || utf8.RuneCountInString(name) > maxNameLength)
+		switch {
+		case s != &in.root:
+			s.opaque = s.opaque || seen[member] || badName
+		case seen[member]:
+			return fmt.Errorf("line %d has the key %s twice, as columns ignore letter case; rename one", in.line, quote(name))
+		case badName:
+			return fmt.Errorf("line %d has the key %s, which BigQuery allows no column as its name; rename it", in.line, quote(name))
 		}
 		seen[member] = true
 		if err := in.value(member, false, depth+1); err != nil {
@@ -139,7 +144,7 @@ func (s *place) addField(name string) *place {
 }
 
 var (
-	timestampText = regexp.MustCompile(`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)$`)
+	timestampText = regexp.MustCompile(`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:?\d\d)$`)
 	dateText      = regexp.MustCompile(`^\d{4}-\d\d-\d\d$`)
 	// families says which kinds one column can merge.
 	families = map[columnType]string{
@@ -183,6 +188,9 @@ func (in *Inferrer) merge(s *place, token jsontext.Token) error {
 			return fmt.Errorf("line %d: %q is too large a number for any column", in.line, s.path)
 		}
 	}
+	if token.Kind() == '0' {
+		s.noteNumber(token.String())
+	}
 	switch {
 	case s.kindLine == 0:
 		s.kind, s.kindLine = kind, in.line
@@ -197,6 +205,17 @@ func (in *Inferrer) merge(s *place, token jsontext.Token) error {
 		s.kind = typeBigNumeric
 	}
 	return nil
+}
+
+func (s *place) noteNumber(text string) {
+	const floatDigits, decimalDigits = 17, 38 // the most that programs print of a float; on either side of a BIGNUMERIC's point
+	whole, fraction, _ := strings.Cut(strings.TrimPrefix(text, "-"), ".")
+	if strings.ContainsAny(text, "eE") || max(len(whole), len(fraction)) > decimalDigits {
+		s.wide = true
+		return
+	}
+	nearest, _ := strconv.ParseFloat(whole, 64)
+	s.precise = s.precise || len(strings.Trim(whole+fraction, "0")) > floatDigits || strconv.FormatFloat(nearest, 'f', 0, 64) != whole
 }
 
 func (in *Inferrer) conflict(s *place, line int, there, here string) error {
@@ -217,6 +236,9 @@ func (in *Inferrer) Schema() (Schema, error) {
 func (s *place) columns() (fields []*field) {
 	for _, member := range s.fields {
 		f := newField(member.name, cmp.Or(member.kind, typeString))
+		if f.Type == typeFloat64 && member.precise && !member.wide {
+			f.Type = typeBigNumeric
+		}
 		switch {
 		case member.opaque || f.Type == typeRecord && len(member.fields) == 0:
 			f.Type = typeJSON

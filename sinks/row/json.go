@@ -74,16 +74,16 @@ func (e *Encoder) jsonObject(r *record) error {
 }
 
 func (t *Table) unknownKey(r *record, key string, metadata *column) error {
-	orDrop := " or set drop_unknown_fields"
+	missing, orDrop := "the table has no such column: add it", " or set drop_unknown_fields"
 	if t.file {
-		orDrop = ", or remove the key with a transform"
+		missing, orDrop = "the columns file has no such column: add it and reload", ", or remove the key with a transform"
 	}
 	if metadata != nil {
 		return metadata.refuse("write_metadata fills it, so the message cannot: rename the key" + orDrop)
 	}
 	return &Error{
 		Column:         r.prefix + strings.Clone(shorten(key)), // key is borrowed
-		Reason:         "the table has no such column: add it" + orDrop,
+		Reason:         missing + orDrop,
 		SchemaMismatch: true,
 	}
 }

@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	"github.com/agnivade/levenshtein"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
@@ -36,6 +40,9 @@ type schemaField struct {
 // ParseSchemaJSON reads what bq prints of a table: its array of columns, its
 // schema with that array under "fields", or the whole table with its "schema".
 func ParseSchemaJSON(data []byte) (Schema, error) {
+	if err := checkKeys(data); err != nil {
+		return Schema{}, err
+	}
 	data = bytes.TrimSpace(data)
 	var table struct {
 		Fields []schemaField
@@ -62,6 +69,39 @@ func ParseSchemaJSON(data []byte) (Schema, error) {
 		return Schema{}, errors.New(strings.Join(r.Problems, "; "))
 	}
 	return Schema{&storagepb.TableSchema{Fields: columns}, r.halfEven}, nil
+}
+
+var (
+	columnKeys = []string{"name", "type", "mode", "fields", "maxLength", "precision", "scale", "roundingMode", "timestampPrecision", "defaultValueExpression", "rangeElementType"}
+	// inColumn matches the JSON pointer of a column's key.
+	inColumn = regexp.MustCompile(`^(/schema)?(/fields)?(/\d+/fields)*/\d+/[^/]+$`)
+)
+
+// checkKeys finds bad syntax, and a misspelt key. One unlike any that Sidepost reads passes, since bq prints many.
+func checkKeys(data []byte) error {
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(data), allowDuplicates)
+	lineAt := func(offset int64) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
+	for {
+		token, err := decoder.ReadToken()
+		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+			return fmt.Errorf("want the columns in JSON, as `bq show --schema` prints them: line %d: %w", lineAt(syntax.ByteOffset), syntax.Err)
+		} else if err != nil {
+			return nil //nolint:nilerr // it is the end
+		}
+		kind, tokens := decoder.StackIndex(decoder.StackDepth())
+		if kind != '{' || tokens%2 == 0 || token.Kind() != '"' || decoder.StackDepth() > 3*maxRecordDepth {
+			continue
+		}
+		key := token.String()
+		meant := slices.MinFunc(columnKeys, func(a, b string) int { return distance(key, a) - distance(key, b) })
+		if d := distance(key, meant); d > 0 && d <= 2 && inColumn.MatchString(string(decoder.StackPointer())) {
+			return fmt.Errorf("line %d: a column has no key %q; write %q", lineAt(decoder.InputOffset()), key, meant)
+		}
+	}
+}
+
+func distance(key, known string) int {
+	return levenshtein.ComputeDistance(strings.ToLower(shorten(key)), strings.ToLower(known))
 }
 
 // A schemaReader gathers what a file says beside the columns, and its faults.

@@ -3,6 +3,7 @@ package row
 import (
 	"encoding/json/jsontext"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -128,4 +129,17 @@ func FuzzJSONToRow(f *testing.F) {
 			t.Fatalf("got %s, %v", text, err)
 		}
 	})
+}
+
+func TestMistakesInASchemaFileAreNamedWithTheirLine(t *testing.T) {
+	for text, want := range map[string]string{
+		`[{"name":"a","type":"STRING","max_length":2}]`:                                              `line 1: a column has no key "max_length"; write "maxLength"`,
+		"{\"fields\":[{\"name\":\"r\",\"type\":\"RECORD\",\"fields\":[\n{\"mdoe\":\"REQUIRED\"}]}]}": `line 2: a column has no key "mdoe"; write "mode"`,
+		"[\n{\"name\":\"a\",\"type\":\"STRING\"},]":                                                  `line 2: invalid character ','`,
+		`[{"name":"mdoe","type":"STRING","collation":"","policyTags":{"names":[]}}]`:                 "<nil>",
+	} {
+		if _, err := ParseSchemaJSON([]byte(text)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v, want %s", text, err, want)
+		}
+	}
 }

@@ -169,7 +169,7 @@ func (e *Encoder) writeEnum(c *column, number int64, symbol string) error {
 	v := intOf(number)
 	if c.kind == typeString {
 		if symbol == "" {
-			return c.refuse("the topic schema has no symbol for the enum value " + v.String())
+			return c.refuse("the topic schema has no symbol for the enum value " + v.String() + "; commit a revision that has one, or make the column INT64")
 		}
 		e.text = append(e.text[:0], symbol...)
 		v = value{kind: textValue, bytes: e.text}

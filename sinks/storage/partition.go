@@ -48,6 +48,10 @@ func (p Partitioning) startOf(m *message.Message) (int64, error) {
 	}
 }
 
+func (p Partitioning) keys() []string {
+	return map[string][]string{"day": {"dt"}, "hour": {"dt", "hour"}}[p.By]
+}
+
 func (p Partitioning) folder(start int64) string {
 	return time.Unix(start, 0).UTC().Format(map[string]string{"day": "dt=2006-01-02/", "hour": "dt=2006-01-02/hour=15/"}[p.By])
 }

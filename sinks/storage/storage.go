@@ -89,6 +89,7 @@ func New(opts Options) (*Sink, error) {
 		opts.Schemas = topicschema.New(topicschema.Options{})
 	}
 	s := &Sink{config: config, names: names, partitioning: opts.Partitioning}
+	opts.Format.PartitionKeys = s.partitioning.keys()
 	s.format, err = format.New(opts.Subscription, config, opts.Format, opts.Schemas)
 	_, tooLong := filename.New(config.GetFilenamePrefix()+s.partitioning.folder(0), config.GetFilenameDatetimeFormat(), config.GetFilenameSuffix())
 	if err := cmp.Or(err, s.partitioning.check(), tooLong); err != nil {

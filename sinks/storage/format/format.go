@@ -25,6 +25,8 @@ type Options struct {
 	Base64Decimals bool
 	// Compression is none, gzip, zstd, snappy, or empty for the format's default.
 	Compression string
+	// PartitionKeys are the columns that readers take from a file's folder.
+	PartitionKeys []string
 }
 
 // A Format is one subscription's kind of file. Goroutines may share it.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"sync"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
@@ -38,8 +40,9 @@ var parquetCodecs = map[string]compress.Codec{
 // A parquetFormat makes each message a BigQuery row first, so that types and refusals are the same.
 type parquetFormat struct {
 	*Format
-	options row.Options
-	fixed   *layout // nil if the columns are the topic schema's
+	options       row.Options
+	partitionKeys []string
+	fixed         *layout // nil if the columns are the topic schema's
 
 	mu      sync.Mutex
 	layouts map[*schema.Revision]*layout
@@ -61,7 +64,7 @@ type engine struct {
 
 func (f *Format) newParquet(opts Options) (p *parquetFormat, err error) {
 	config := &pubsubpb.BigQueryConfig{UseTopicSchema: f.topicSchema, UseTableSchema: opts.Columns != "", WriteMetadata: f.metadata}
-	p = &parquetFormat{Format: f, options: row.Options{Subscription: f.subscription, Config: config, Base64Decimals: opts.Base64Decimals, File: true}}
+	p = &parquetFormat{Format: f, partitionKeys: opts.PartitionKeys, options: row.Options{Subscription: f.subscription, Config: config, Base64Decimals: opts.Base64Decimals, File: true}}
 	columns := row.DataSchema()
 	switch {
 	case f.topicSchema && opts.Columns != "":
@@ -83,6 +86,11 @@ func (f *Format) newParquet(opts Options) (p *parquetFormat, err error) {
 func (p *parquetFormat) newLayout(columns row.Schema) (*layout, error) {
 	if p.metadata {
 		columns = columns.WithMetadata()
+	}
+	for _, column := range columns.GetFields() {
+		if slices.Contains(p.partitionKeys, strings.ToLower(column.GetName())) {
+			return nil, fmt.Errorf("column %q has the name of a partition's key, whose value readers would show in its place; rename it", column.GetName())
+		}
 	}
 	table, err := row.NewTable(columns, p.options)
 	if err != nil {
