@@ -32,7 +32,7 @@ func TestFullVolumeDrainsAndResumes(t *testing.T) {
 	rejecting := make(chan struct{})
 	app := serve(t, heldUntil(rejecting, func(p push) int {
 		if p.text()[0] == '0' {
-			return http.StatusInternalServerError
+			return http.StatusBadRequest
 		}
 		return http.StatusOK
 	}))

@@ -131,7 +131,7 @@ func TestManualsVerifiersRefuseNoPushWhileTheKeyRotates(t *testing.T) {
 			})
 			keys := writeFile(t, "keys.pem", oldKey)
 			p := start(t, app.variable(), "SIDEPOST_PUSH_AUTH_SERVICE_ACCOUNT=pusher@example.com", "SIDEPOST_OIDC_KEY_FILE="+keys)
-			args := server(t, strings.NewReplacer("localhost:9085", p.Health, "http://localhost:8080", app.URL, "PORT", verifier.Port()))
+			args := server(t, strings.NewReplacer("127.0.0.1:9085", p.Health, "http://localhost:8080", app.URL, "PORT", verifier.Port()))
 			runServer(t, verifier.Host, nil, args[0], args[1:]...)
 			if got := statusOf(t, http.MethodPost, verifier.String()+"/push"); got != http.StatusUnauthorized {
 				t.Fatalf("without a token the verifier answers %d", got)
