@@ -12,6 +12,9 @@ const (
 	storageRequestDelay    = 50 * time.Millisecond
 )
 
+// A run with limits lasts limitsWindow, on a backlog that no program can drain in that time.
+const limitsWindow, limitsBytes = 10 * time.Second, 3 << 30
+
 // tunedStreams is how many streams and connections a peer gets to make up for them.
 const tunedStreams = 12
 

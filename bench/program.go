@@ -104,6 +104,9 @@ func configureForwarder(cmd *exec.Cmd, j job) error {
 	return nil
 }
 
+// bentoStreams is how many one input opens.
+const bentoStreams = 10
+
 const bentoInput = `
 logger:
   level: WARN
@@ -117,7 +120,7 @@ input:
 `
 
 func configureBento(cmd *exec.Cmd, j job) error {
-	settings := fmt.Sprintf(bentoInput, max(j.peerStreams, 1), resource.Project(subscription), resource.ID(subscription), j.bentoOutstanding) + j.bentoOutput
+	settings := fmt.Sprintf(bentoInput, 1+j.peerStreams/bentoStreams, resource.Project(subscription), resource.ID(subscription), j.bentoOutstanding) + j.bentoOutput
 	path := filepath.Join(cmd.Dir, "bento.yaml")
 	cmd.Args = append(cmd.Args, "-c", path)
 	return os.WriteFile(path, []byte(settings), 0o600)

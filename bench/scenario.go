@@ -25,7 +25,7 @@ type scenario struct {
 	most int
 	// poisoned says that the destination always refuses one message in poisonEvery.
 	poisoned bool
-	// window, if set, ends a run early, and its rate is that of the last second.
+	// window, if set, ends a run early, and its rate is that of the second half.
 	window time.Duration
 }
 

@@ -23,6 +23,9 @@ const (
 // compare has each program deliver the scenario's backlog.
 func (sc scenario) compare(s session, ctx context.Context, programs []program) error {
 	t := trial{session: s, scenario: sc, count: sc.count(s.messages(), len(s.order))}
+	if s.limits && s.source == fromPubSub { // the rate is the one that lasts, once a program has found it
+		t.scenario.window, t.count = limitsWindow, min(limitsBytes/len(s.order), maxCount/2)
+	}
 	if s.source == fromJetStream {
 		if len(programs) != 2 {
 			return errNeedsJetStream
@@ -87,9 +90,6 @@ func (t trial) run(ctx context.Context) (r result, err error) {
 	var spare int
 	if t.scenario.files && limitedByBytes(len(t.order)) {
 		spare = fileMessages(len(t.order)) // a file may close only once a message does not fit
-	}
-	if t.scenario.files && t.limits { // several files may be filling at the end
-		spare = tunedStreams * fileMessages(len(t.order))
 	}
 	l := newLedger(t.order, t.count+spare)
 	l.limits = limits(t.limits)
@@ -165,24 +165,24 @@ func (t trial) measure(cmd *exec.Cmd, l *ledger) (result, error) {
 }
 
 // awaitWindow waits for the verdict, but no longer than a window that is set.
-// If the window ends first, it returns the acks of its last second.
+// If the window ends first, it returns the acks per second in its second half.
 func awaitWindow(l *ledger, window time.Duration) (float64, error) {
 	if window == 0 {
 		return 0, awaitVerdict(l)
 	}
 	var before int64
-	for range window / time.Second {
+	for range 2 {
 		before = l.unacked.Load()
 		select {
 		case err := <-l.verdict:
 			return 0, err
-		case <-time.After(time.Second):
+		case <-time.After(window / 2):
 		}
 	}
 	if acks := before - l.unacked.Load(); acks > 0 {
-		return float64(acks), nil
+		return float64(acks) / (window / 2).Seconds(), nil
 	}
-	return 0, fmt.Errorf("no ack in the last second of %v, with %d messages left", window, before)
+	return 0, fmt.Errorf("no ack in the second half of %v, with %d messages left", window, before)
 }
 
 func awaitVerdict(l *ledger) error {
