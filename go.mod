@@ -19,7 +19,7 @@ require (
 	github.com/coreos/go-oidc/v3 v3.22.0
 	github.com/fsouza/fake-gcs-server v1.56.1
 	github.com/gofrs/flock v0.13.2
-	github.com/golang-jwt/jwt/v5 v5.4.0
+	github.com/golang-jwt/jwt/v5 v5.5.0
 	github.com/googleapis/gax-go/v2 v2.27.1
 	github.com/hamba/avro/v2 v2.31.0
 	github.com/klauspost/compress v1.21.1

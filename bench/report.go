@@ -28,10 +28,10 @@ func (s session) report(name string, count int, programs []program, runs [][]res
 		*s.comparisons = append(*s.comparisons, c)
 	}
 	fmt.Printf("\n%s: %d messages, median of %d; ratios to %s\n", c.name, count, s.runs, programs[baseline])
-	fmt.Printf("%-10s %9s %11s %9s %11s %9s %7s %7s\n", "program", "msgs/s", "CPU µs/msg", "peak MiB", "duplicates", "per core", "rate", "memory")
+	fmt.Printf("%-16s %9s %11s %9s %11s %9s %7s %7s\n", "program", "msgs/s", "CPU µs/msg", "peak MiB", "duplicates", "per core", "rate", "memory")
 	base := c.medians[baseline]
 	for i, m := range c.medians {
-		fmt.Printf("%-10s %9.0f %11.2f %9.1f %11d %8.2fx %6.2fx %6.2fx\n",
+		fmt.Printf("%-16s %9.0f %11.2f %9.1f %11d %8.2fx %6.2fx %6.2fx\n",
 			programs[i], m.rate, m.cpu, m.peak, m.duplicates, base.cpu/m.cpu, m.rate/base.rate, m.peak/base.peak)
 	}
 }
