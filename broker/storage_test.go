@@ -3,6 +3,7 @@ package broker_test
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -310,6 +311,38 @@ func TestCheckpointsOfALongLogStoreOnlyWhatChanged(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAmendedManifestsSurviveRandomAcksAndCrashes(t *testing.T) {
+	scenario(t, broker.Options{SegmentBytes: 1}, func(r *rig) {
+		c, random, waiting := r.subscribe("s", &settings{}), rand.New(rand.NewPCG(1, 2)), map[string]bool{}
+		for round := range 40 {
+			for i := range 1 + random.IntN(30) {
+				word := fmt.Sprint(round, "-", i)
+				r.publish(word)
+				waiting[word] = true
+			}
+			got := c.pull(len(waiting), time.Second)
+			equal(r, "waiting", len(got), len(waiting))
+			for _, m := range got {
+				word := string(m.GetMessage().GetData())
+				equal(r, word+" is unacked", waiting[word], true)
+				if random.IntN(3) > 0 {
+					c.nack(m)
+					continue
+				}
+				c.ack(m)
+				delete(waiting, word)
+				if random.IntN(4) == 0 {
+					r.must(r.b.Sync())
+				}
+			}
+			r.must(r.b.Sync())
+			if random.IntN(5) == 0 {
+				r.crash()
+			}
+		}
+	})
 }
 
 // BenchmarkCheckpoint is a publish and its checkpoint, behind a backlog of so many segments.

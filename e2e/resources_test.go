@@ -14,7 +14,9 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -149,5 +151,20 @@ func TestProbesAndPublishesWorkWithFewDescriptors(t *testing.T) {
 	app.wantExactly(append(texts, "last")...)
 	if strings.Contains(p.log.String(), "too many open files") {
 		t.Error("it ran out of descriptors")
+	}
+}
+
+// Every command and every sidecar pays for what packages allocate as they load.
+func TestPackagesAllocateLittleAsTheyLoad(t *testing.T) {
+	t.Parallel()
+	trace := execute(t, []string{"GODEBUG=inittrace=1"}, "", "version").stderr
+	packages := regexp.MustCompile(`(?m)^init (\S+) .* (\d+) bytes`).FindAllStringSubmatch(trace, -1)
+	if len(packages) == 0 {
+		t.Fatalf("no package in:\n%s", trace)
+	}
+	for _, p := range packages {
+		if size, _ := strconv.Atoi(p[2]); size > 2<<20 {
+			t.Errorf("%s allocates %d bytes", p[1], size)
+		}
 	}
 }

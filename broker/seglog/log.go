@@ -166,7 +166,8 @@ func (l *Log) Retire(needed func(Span) bool, maxKept int) (retired []Segment) {
 	for _, s := range sealed {
 		if len(kept) == maxKept {
 			break
-		} else if needed(s.Span()) {
+		}
+		if needed(s.Span()) {
 			kept = append(kept, s)
 		} else {
 			unneeded = append(unneeded, s)
