@@ -18,7 +18,7 @@ const (
 	// A replica leases ahead what it delivers in prefetchSpan, which covers a
 	// round trip to the broker. A slow one so leaves the backlog to the others.
 	prefetchSpan = 250 * time.Millisecond
-	maxPrefetch  = 6000
+	maxPrefetch  = 3000
 	// maxStalled is how many failed messages may wait here without crowding out others.
 	maxStalled = 8192
 )

@@ -21,7 +21,7 @@ type review struct {
 
 const (
 	reviewRuns = 6
-	// maxLooks brings a trial whatever the signs, since refusals in strict turn give none.
+	// maxLooks at a limit on rate bring a trial whatever the signs, since refusals in strict turn give none.
 	maxLooks = 4
 	// usualShare is more runs of refusals for each request than probing causes.
 	usualShare   = 0.07
@@ -46,7 +46,7 @@ func (v *review) tolerates() bool {
 }
 
 // refused counts a run of refusals at the given gap, and reports whether a trial begins.
-func (v *review) refused(gap time.Duration) (trial bool) {
+func (v *review) refused(gap time.Duration, byRate bool) (trial bool) {
 	v.runs++
 	if due := reviewRuns << min(v.failedTrials, 5); v.runs < due {
 		if v.runs == due/2 {
@@ -57,7 +57,7 @@ func (v *review) refused(gap time.Duration) (trial bool) {
 	}
 	share := float64(v.runs) / float64(v.requests)
 	v.runs, v.requests, v.looks = 0, 0, v.looks+1
-	if v.looks < maxLooks && (share < usualShare || gap <= v.halfwayGap*11/10) {
+	if (v.looks < maxLooks || !byRate) && (share < usualShare || gap <= v.halfwayGap*11/10) {
 		v.bestGap = gap
 		return false
 	}

@@ -104,7 +104,7 @@ func (t *throttle) refused(r Request, running int, now time.Time) {
 		if !t.last.byCeiling {
 			t.rate.settle(guess, now)
 		}
-		if t.review.refused(t.rate.settled) {
+		if t.review.refused(t.rate.settled, !t.last.byCeiling) {
 			t.rate.settled, t.rate.cycles = t.review.bestGap, 1 // the trial starts from the best rate so far
 		}
 	}
