@@ -139,7 +139,10 @@ func TestManualListsEveryVariableAndItsDefault(t *testing.T) {
 
 func TestManualExamplesLoad(t *testing.T) {
 	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readText(t, manual), -1)
-	inFolder(t, map[string]string{"etc/embedded.yaml": examples[0][1], "etc/order.avsc": `{"type":"string"}`, "pubsub.yaml": examples[1][1]})
+	inFolder(t, map[string]string{"transforms.yaml": examples[0][1], "etc/embedded.yaml": examples[1][1], "etc/order.avsc": `{"type":"string"}`, "pubsub.yaml": examples[2][1]})
+	if s := mustLoad(t, "MESSAGE_TRANSFORMS_FILE=transforms.yaml").Subscriptions[0]; len(s.MessageTransforms) != 1 {
+		t.Errorf("got %v", s)
+	}
 	if c := mustLoad(t, "CONFIG=etc/embedded.yaml"); len(c.Schemas) != 1 || len(c.Topics) != 2 || len(c.Subscriptions) != 3 {
 		t.Errorf("got %v, %v and %v", c.Schemas, c.Topics, c.Subscriptions)
 	}
