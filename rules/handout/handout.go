@@ -66,7 +66,7 @@ func (s *Sieve) Pass(m *message.Message, key string) (Verdict, error) {
 	case !keep:
 		return Drop, nil
 	}
-	s.bytes += len(m.Data)
+	s.bytes += m.Size()
 	return Send, nil
 }
 
