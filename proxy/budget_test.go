@@ -82,7 +82,7 @@ func TestProxiesSideBySideShareOnePace(t *testing.T) {
 		}
 		rigs[0].pass(time.Minute)
 		for _, r := range rigs {
-			between(r, "delivered", len(r.commits), 290, 310)
+			between(r, "delivered", len(r.commits), 299, 301)
 		}
 		rigs[0].stop(time.Second)
 		rigs[1].finishOnce(72 * time.Second)

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sidepost/sidepost/proxy/pace"
@@ -101,19 +102,14 @@ func (p *Proxy) limitOn(next *item, now time.Time) (_ Limit, retryAt time.Time) 
 }
 
 // yieldsTurn lets another member of the gate go first, if this one went last.
+// The other's worker passes the turn on once it has looked for a batch.
 func (p *Proxy) yieldsTurn(now time.Time) bool {
 	if p.gate.last != p {
 		return false
 	}
-	for _, other := range p.gate.members {
-		if other != p && other.wantsTurn {
-			p.gate.last = nil
-			other.advance(now)
-			p.wantsTurn = other.starting
-			return other.starting
-		}
-	}
-	return false
+	p.passOn(now)
+	p.wantsTurn = slices.ContainsFunc(p.gate.members, func(other *Proxy) bool { return other != p && other.starting })
+	return p.wantsTurn
 }
 
 // enter counts a batch that starts.
