@@ -213,6 +213,18 @@ func TestARateLimitIsUsedAndSeldomHit(t *testing.T) {
 	}
 }
 
+// Requests that speed up meet a limit on rate with more in flight than ever, as they would one on concurrency.
+func TestARateLimitIsNotTakenForOneOnConcurrency(t *testing.T) {
+	for _, mean := range []time.Duration{15 * ms, 50 * ms, 200 * ms} {
+		for seed := range uint64(12) {
+			app := application{workers: fixed(1e6), allows: fixedWindow(20, time.Second), perSecond: 20, handler: handler{mean, spreads["even"]}}
+			if r := start(seed, app, Options{}, 1).run(2 * time.Minute); r.refusedShare() > usualGoal.refused {
+				t.Errorf("%v, seed %d: %.3f of the requests were refused", mean, seed, r.refusedShare())
+			}
+		}
+	}
+}
+
 func TestFindingALowRateLimitIsNotMistakenForRandomRefusals(t *testing.T) {
 	goal{share: 0.9, wait: 2, refused: 0.1}.check(t, "2 a second", func(seed uint64) (*simulation, result) {
 		s := start(seed, application{workers: fixed(1e6), allows: tokenBucket(2, 2), perSecond: 2, handler: handler{7 * ms, spreads["uniform"]}}, Options{}, 1)

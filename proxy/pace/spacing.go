@@ -77,10 +77,7 @@ func (s *spacing) settle(guess time.Duration, now time.Time) {
 	s.backoff, s.refused, s.runBegan, s.runEnded = firstBackoff, true, now, now
 }
 
-func (s *spacing) backOff(guess time.Duration, now time.Time) {
-	if s.settled == 0 {
-		s.settle(guess, now)
-	}
+func (s *spacing) backOff(now time.Time) {
 	s.backoff, s.refused, s.runEnded = min(s.backoff*runBackoff, float64(maxGap/time.Microsecond)), true, now
 }
 

@@ -95,7 +95,10 @@ func (t *throttle) refused(r Request, running int, now time.Time) {
 	case r.serial <= last.started: // it was on its way already
 	case r.serial <= last.serial+1 && last.serial > 0: // slowing down was not enough
 		t.last.started, t.last.byCeiling = t.serial, false
-		t.rate.backOff(guess, now)
+		if last.byCeiling || t.rate.settled == 0 { // the run's first refusal began no cycle
+			t.rate.settle(guess, now)
+		}
+		t.rate.backOff(now)
 	default:
 		t.last.started = t.serial
 		t.last.byCeiling = r.ahead > max(t.accepted[0], t.accepted[1], 1)
