@@ -107,7 +107,7 @@ func TestSlowTrafficSurvivesABadDeploy(t *testing.T) {
 			r.pass(500 * time.Millisecond)
 		}
 		r.finishOnce(15 * time.Second)
-		between(r, "dead letters", len(r.forwarded), 0, 3) // the jitter of the probes moves it
+		between(r, "dead letters", len(r.forwarded), 0, 2)
 	})
 }
 

@@ -13,6 +13,9 @@ const (
 	// The range of the time between probes.
 	minProbeGap = 100 * time.Millisecond
 	maxProbeGap = 10 * time.Second
+	// minChargedGap is the least before a probe that spends another attempt of its message.
+	// Slow traffic then brings untried messages before the first few have used up theirs.
+	minChargedGap = 200 * time.Millisecond
 	// fewPasses between two spells of Busy mean a low rate limit, not two outages.
 	fewPasses = 20
 
@@ -110,7 +113,7 @@ func (p *Proxy) probeFailed(err error, now time.Time) {
 func (p *Proxy) scheduleProbe(now time.Time) {
 	t := &p.trouble
 	age := now.Sub(t.since)
-	gap := min(max(age/10, minProbeGap), maxProbeGap)
+	gap := min(max(age/10, minChargedGap), maxProbeGap)
 	if refused := t.refusal(); refused == nil {
 		gap = backoff.Reconnect.Delay(t.probes)
 	} else if refused.Sign.ofService() {
