@@ -16,6 +16,8 @@ const (
 	reportStep = 64 << 10
 	// turnInterval is how often a proxy that waits for memory looks again.
 	turnInterval = 10 * time.Millisecond
+	// turnLife is how long memory is set aside for a proxy whose turn brings it nothing.
+	turnLife = 500 * time.Millisecond
 	// transformBytes is what one running transform may take.
 	transformBytes = 32 << 20
 )
@@ -53,6 +55,10 @@ type account struct {
 	inLine   bool
 	hasTurn  bool // it may receive once, though others wait
 	expects  int  // the size of what it last received
+
+	// A turn sets aside what the account expects, so that the next in line cannot count on it too.
+	setAside      int
+	setAsideUntil time.Time
 }
 
 func (a *account) part(total int) int {
@@ -98,12 +104,20 @@ func (a *account) getInLine() bool {
 	}
 	if free > 0 {
 		a.line, a.inLine, a.hasTurn = slices.Delete(a.line, place, place+1), false, true
+		a.setAside, a.setAsideUntil = a.expects, time.Now().Add(turnLife)
+		a.used.Add(int64(a.setAside))
 	}
 	a.waiting.Store(int64(len(a.line)))
 	return a.hasTurn
 }
 
+func (a *account) freeSetAside() {
+	a.used.Add(int64(-a.setAside))
+	a.setAside = 0
+}
+
 func (a *account) leaveLine() {
+	a.freeSetAside()
 	if !a.inLine {
 		return
 	}
@@ -128,11 +142,17 @@ func (p *Proxy) memoryInUse() int {
 // is idle does not wait, or it would never learn of a message.
 func (p *Proxy) waitsForMemory() bool {
 	a := &p.account
-	if !a.inLine && (!a.contended() || p.flow.held.Messages == 0) || a.getInLine() {
-		return false
+	waits := (a.inLine || a.contended() && p.flow.held.Messages > 0) && !a.getInLine()
+	switch {
+	case waits:
+		p.wakeAt(time.Now().Add(turnInterval))
+	case a.setAside == 0:
+	case time.Now().Before(a.setAsideUntil):
+		p.wakeAt(a.setAsideUntil)
+	default:
+		a.freeSetAside()
 	}
-	p.wakeAt(time.Now().Add(turnInterval))
-	return true
+	return waits
 }
 
 // lacksMemoryFor reports whether messages that have just arrived must go back,
@@ -143,6 +163,10 @@ func (p *Proxy) lacksMemoryFor(size int) bool {
 		a.expects = size
 	}
 	lacks := a.contended() && !p.traits.CountsHandBacks && !p.draining && !a.getInLine()
+	if !lacks {
+		a.report(a.reported + size)
+	}
+	a.freeSetAside()
 	a.hasTurn = false
 	return lacks
 }

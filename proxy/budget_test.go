@@ -20,14 +20,30 @@ func newEmbeddedRigs(t *testing.T, n int) []*rig {
 
 func TestSubscriptionsShareTheMemory(t *testing.T) {
 	const size, room = 100 << 10, 10 // messages
-	for name, subscriptions := range map[string]int{"with room for each": 4, "in turn": 25} {
+	for name, c := range map[string]struct {
+		subscriptions int
+		apart         time.Duration // their starts; with none, the scheduler orders all that they do
+	}{
+		"with room for each":  {4, 3 * time.Millisecond},
+		"in turn":             {25, 3 * time.Millisecond},
+		"in turn and in step": {25, 0},
+	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				rigs, budget := newEmbeddedRigs(t, subscriptions), proxy.NewBudget(room*size, 1000)
+				rigs, budget := newEmbeddedRigs(t, c.subscriptions), proxy.NewBudget(room*size, 1000)
+				shape := push
+				shape.MinConcurrency = room // so that only memory limits them
 				for _, r := range rigs {
 					r.onCommit = takes(time.Second)
-					r.publish(series(strings.Repeat(".", size), 60)...)
-					r.start(push, proxy.Options{Budget: budget})
+					r.publish(series(strings.Repeat(".", size), 100)...)
+					r.start(shape, proxy.Options{Budget: budget})
+					time.Sleep(c.apart)
+				}
+				rigs[0].pass(1500 * time.Millisecond) // the first to start took more than their share
+				for _, r := range rigs {
+					r.mu.Lock()
+					clear(r.commits)
+					r.mu.Unlock()
 				}
 				for range 100 {
 					rigs[0].pass(170 * time.Millisecond)
@@ -37,12 +53,12 @@ func TestSubscriptionsShareTheMemory(t *testing.T) {
 						held += r.held
 						r.mu.Unlock()
 					}
-					between(rigs[0], "messages in memory", held, 1, 2*room) // the last Receive of each may pass the limit
+					between(rigs[0], "messages in memory", held, 1, room*3/2) // the last Receive may pass the limit
 				}
-				fair := 17 * room / subscriptions
+				fair := 17 * room / c.subscriptions
 				for _, r := range rigs {
 					r.mu.Lock()
-					between(r, "delivered", len(r.commits), fair/2, fair*3/2)
+					between(r, "delivered", len(r.commits), fair/2, 3*fair) // a turn may bring two messages
 					r.mu.Unlock()
 				}
 			})
