@@ -22,11 +22,11 @@ func TestSubscriptionsShareTheMemory(t *testing.T) {
 	const size, room = 100 << 10, 10 // messages
 	for name, c := range map[string]struct {
 		subscriptions int
-		apart         time.Duration // their starts; with none, the scheduler orders all that they do
+		receiveTime   time.Duration
 	}{
-		"with room for each":  {4, 3 * time.Millisecond},
-		"in turn":             {25, 3 * time.Millisecond},
-		"in turn and in step": {25, 0},
+		"with room for each":           {4, 0},
+		"in turn":                      {25, 0},
+		"in turn, far from the broker": {25, 50 * time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -34,10 +34,10 @@ func TestSubscriptionsShareTheMemory(t *testing.T) {
 				shape := push
 				shape.MinConcurrency = room // so that only memory limits them
 				for _, r := range rigs {
-					r.onCommit = takes(time.Second)
+					r.onCommit, r.receiveTime = takes(time.Second), c.receiveTime
 					r.publish(series(strings.Repeat(".", size), 100)...)
 					r.start(shape, proxy.Options{Budget: budget})
-					time.Sleep(c.apart)
+					time.Sleep(3 * time.Millisecond) // in step, the scheduler would decide their shares
 				}
 				rigs[0].pass(1500 * time.Millisecond) // the first to start took more than their share
 				for _, r := range rigs {

@@ -32,6 +32,9 @@ type flow struct {
 	limit   Limits // on held while all is well
 	allowed Limits // what the source was last told
 	blocked bool   // the receiver waits for room
+	// The receiver also waits for this flush, of what a barrier turned back. It would
+	// otherwise begin too early to lift the barrier, and turn the redelivery back too.
+	turnedBackIn uint64
 
 	spanStart        time.Time
 	recent, previous int // messages delivered in this prefetchSpan and the last
@@ -170,7 +173,7 @@ func (p *Proxy) receive(ctx context.Context) {
 func (p *Proxy) awaitRoom(ctx context.Context) uint64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for !p.hasRoom() && ctx.Err() == nil {
+	for (!p.hasRoom() || p.outbox.finished < p.flow.turnedBackIn) && ctx.Err() == nil {
 		p.flow.blocked = true
 		p.mu.Unlock()
 		select {
@@ -203,6 +206,8 @@ func (p *Proxy) admit(deliveries []Delivery, flushed uint64, now time.Time) {
 		p.flow.queued = p.flow.queued.Plus(it.Lease.Limits)
 		if p.queue.wouldOvertake(it, p.outbox.next()) {
 			p.resolve(it, Release, 0, now)
+			p.flow.turnedBackIn = p.outbox.next()
+			p.outbox.enough.Send()
 			continue
 		}
 		it.unwanted = !p.opts.Filter.Match(it.Attributes)

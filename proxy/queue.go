@@ -70,8 +70,8 @@ type turn struct {
 type barrier struct {
 	flush uint64 // the barrier stands until a Receive begins after this flush
 	// A redelivery starts at the key's oldest message, so the barrier is lifted
-	// early when the first message handed back, or turned back, arrives again.
-	firstID, turnedBackID string
+	// early if the first message handed back is the next to arrive.
+	firstID string
 }
 
 // queue holds the messages that could be sent now.
@@ -96,13 +96,11 @@ func (q *queue) wouldOvertake(it *item, flush uint64) bool {
 	switch {
 	case b == nil:
 		return false
-	case it.ID == b.firstID || it.ID == b.turnedBackID:
+	case it.ID == b.firstID:
 		delete(q.barriers, it.Lease.Key)
 		return false
-	case b.turnedBackID == "":
-		b.turnedBackID = strings.Clone(it.ID)
 	}
-	b.flush = flush
+	*b = barrier{flush: flush}
 	return true
 }
 

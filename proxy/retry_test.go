@@ -3,8 +3,10 @@ package proxy_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sidepost/sidepost/broker"
@@ -174,5 +176,50 @@ func TestALetterThatWouldBeDiscardedHoldsUpNoOther(t *testing.T) {
 		r.pass(50 * time.Millisecond)
 		equal(r, "dead letters", len(r.forwarded), 7)
 		equal(r, "backlog", r.backlog(), 1)
+	})
+}
+
+// rewinding is a source with one message out at a time. Each hand-back brings
+// the next of its script, and in the end always the last.
+type rewinding struct {
+	*upstream
+	script []string
+	out    chan string
+}
+
+func (s *rewinding) Traits() proxy.Traits {
+	return proxy.Traits{Lease: time.Hour, DelaysRetries: true}
+}
+
+func (s *rewinding) Receive(ctx context.Context) ([]proxy.Delivery, error) {
+	select {
+	case name := <-s.out:
+		m := message.Message{ID: name, Data: []byte(name), OrderingKey: "key"}
+		return []proxy.Delivery{{Message: m, Lease: proxy.Lease{ID: name, Key: "key", Messages: 1}}}, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *rewinding) Settle(_ context.Context, op proxy.Op, _ time.Duration, _ []proxy.Lease) ([]proxy.Lease, error) {
+	time.Sleep(upstreamDelay)
+	if op == proxy.Retry || op == proxy.Release {
+		s.out <- s.script[0]
+		s.script = s.script[min(1, len(s.script)-1):]
+	}
+	time.Sleep(upstreamDelay)
+	return nil, nil
+}
+
+// A redelivery starts before the message that was handed back if an earlier ack was lost.
+func TestRedeliveryFromAnEarlierMessageIsAccepted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, source := newRig(t), &rewinding{newUpstream(), []string{"in transit", "earlier"}, make(chan string, 1)}
+		r.shape, r.onCommit = push, refuseUnnamed
+		source.out <- "bad"
+		p := proxy.Start(source, r, proxy.Options{Subscription: subscription})
+		defer p.Drain(t.Context())
+		r.pass(time.Second)
+		equal(r, "delivered", fmt.Sprint(r.batches), "[[earlier]]")
 	})
 }

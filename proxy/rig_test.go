@@ -45,6 +45,8 @@ type rig struct {
 	limit    proxy.Limits
 	stopped  bool
 
+	receiveTime time.Duration // that leased messages are on their way
+
 	// The sink's script. A nil step succeeds at once.
 	shape    proxy.Shape
 	onOpen   func() error
@@ -274,6 +276,7 @@ type watched struct {
 func (w watched) Receive(ctx context.Context) ([]proxy.Delivery, error) {
 	deliveries, err := w.Source.Receive(ctx)
 	r := w.r
+	defer time.Sleep(r.receiveTime)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, d := range deliveries {

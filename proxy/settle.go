@@ -130,6 +130,9 @@ func (p *Proxy) flush(ctx context.Context, spare []Lease) []Lease {
 
 	p.mu.Lock()
 	o.finished = o.started
+	if o.finished == p.flow.turnedBackIn {
+		p.room.Send()
+	}
 	p.mu.Unlock()
 	p.idle.Send()
 	if cap(acks) > 8*settleBatch {
