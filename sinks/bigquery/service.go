@@ -49,7 +49,6 @@ type service struct {
 	mu     sync.Mutex
 	idle   []*connection      // the most recently used is last
 	spare  []*committedStream // those without a connection
-	reader *connection        // for lookups, while none is running
 	expiry *time.Timer        // set while there may be an idle connection
 }
 
@@ -60,8 +59,11 @@ func newService(ctx context.Context, opts Options, project, dataset, table strin
 	}
 }
 
+// forLookups is the format of a connection that has no stream.
+var forLookups format
+
 func (s *service) schema(ctx context.Context) (row.Schema, error) {
-	c := s.swapReader(nil)
+	c := s.takeIdle(forLookups, false)
 	if c == nil {
 		var err error
 		if c, err = s.dial(); err != nil {
@@ -73,30 +75,17 @@ func (s *service) schema(ctx context.Context) (row.Schema, error) {
 		c.close() // a new connection does not wait out gRPC's own backoff
 		return row.Schema{}, s.outage(err)
 	}
-	c.used = time.Now()
-	s.swapReader(c)
-	if s.ctx.Err() != nil { // close may have missed it
-		s.close()
-	}
+	s.put(c)
 	return row.Schema{TableSchema: stream.TableSchema}, nil
-}
-
-// swapReader returns the connection that was kept for lookups, unless it has been idle too long.
-func (s *service) swapReader(next *connection) *connection {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c := s.reader
-	s.reader = next
-	if c != nil && time.Since(c.used) > s.maxIdle {
-		c.close()
-		return nil
-	}
-	return c
 }
 
 // take returns an idle connection for f, or nil, and closes those of no more use.
 func (s *service) take(f format, committed bool) *connection {
-	s.closeIdle(func(c *connection) bool { return c.format.table != f.table })
+	s.closeIdle(func(c *connection) bool { return c.format != forLookups && c.format.table != f.table })
+	return s.takeIdle(f, committed)
+}
+
+func (s *service) takeIdle(f format, committed bool) *connection {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, c := range slices.Backward(s.idle) {
@@ -133,12 +122,7 @@ func (s *service) watchIdle() {
 	})
 }
 
-func (s *service) close() {
-	s.closeIdle(func(*connection) bool { return true })
-	if c := s.swapReader(nil); c != nil {
-		c.close()
-	}
-}
+func (s *service) close() { s.closeIdle(func(*connection) bool { return true }) }
 
 func (s *service) closeIdle(chosen func(*connection) bool) {
 	s.mu.Lock()

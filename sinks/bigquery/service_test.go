@@ -133,14 +133,14 @@ func TestDroppedIdleConnectionIsReplacedQuietly(t *testing.T) {
 	wantRows(t, server, `{"n":1} {"n":2}`)
 }
 
-func TestIdleConnectionIsClosed(t *testing.T) {
+func TestIdleConnectionsAreClosed(t *testing.T) {
 	sink, server := start(t, "n INT64")
 	sink.destination.(*service).maxIdle = time.Millisecond
 	for _, row := range []string{`{"n":1}`, `{"n":2}`} {
 		must(t, send(t, sink, row))
-		for deadline := time.Now().Add(time.Minute); server.Stats().Open > 0; time.Sleep(time.Millisecond) {
+		for deadline := time.Now().Add(time.Minute); server.Stats().Connections > 0; time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {
-				t.Fatal("it is still open")
+				t.Fatal("one is still open")
 			}
 		}
 	}

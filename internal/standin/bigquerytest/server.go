@@ -49,6 +49,8 @@ type Stats struct {
 	Appends int // requests on those
 	Late    int // late appends that have been tried
 	Created int // committed streams
+
+	Connections int // that are open
 }
 
 // A Fault takes the place of one append's usual handling.
@@ -83,12 +85,43 @@ func Start(tb testing.TB) *Server {
 	}
 	storagepb.RegisterBigQueryWriteServer(s.grpc, service{s: s})
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = s.grpc.Serve(listener) }) // a failure shows in the client
+	serving.Go(func() { _ = s.grpc.Serve(countingListener{listener, s}) }) // a failure shows in the client
 	tb.Cleanup(func() {
 		s.Stop()
 		serving.Wait()
 	})
 	return s
+}
+
+// A countingListener keeps Stats.Connections.
+type countingListener struct {
+	net.Listener
+	s *Server
+}
+
+type countedConn struct {
+	net.Conn
+	uncount func()
+}
+
+func (l countingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	l.count(1)
+	return countedConn{conn, sync.OnceFunc(func() { l.count(-1) })}, nil
+}
+
+func (l countingListener) count(change int) {
+	l.s.mu.Lock()
+	defer l.s.mu.Unlock()
+	l.s.stats.Connections += change
+}
+
+func (c countedConn) Close() error {
+	c.uncount()
+	return c.Conn.Close()
 }
 
 // Address is the Server's plaintext host and port.
