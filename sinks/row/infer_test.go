@@ -43,13 +43,13 @@ func outline(fields []printedField, err error) string {
 
 func TestSamplesGiveTheNarrowestColumnsOrNameBothLines(t *testing.T) {
 	for samples, want := range map[string]string{
-		`{"a":1,"b":1,"c":1,"d":null}|{"A":2,"b":1.5,"c":18446744073709551615}`:                                           "a INTEGER, b FLOAT, c BIGNUMERIC, d STRING",
-		`{"t":"2030-01-02T03:04:05+01:00","d":"2030-01-02","s":"2030-01-02"}|{"s":"2030-02-31"}`:                          "t TIMESTAMP, d DATE, s STRING",
-		`{"r":[{"x":true}],"e":[]}|{"r":[{"y":"z"}],"_CHANGE_TYPE":"DELETE"}`:                                             "r(x BOOLEAN, y STRING)[], e STRING[]",
-		`{"m":[[1]],"n":[1,null],"o":{},"p":{"a.b":1},"q":{"k":1,"K":2}}`:                                                 "m JSON, n JSON, o JSON, p JSON, q JSON",
-		`{}|{"r":{"id":1}}|{"r":{"id":"x"}}`:                                                                              `"r.id" is a number on line 2, but a string on line 3`,
-		`{"a":[1]}|{"a":1}`:                                                                                               `"a" is an array on line 1, but a single value on line 2`,
-		`{"a":9007199254740993,"b":12345678901234567.89,"c":0.30000000000000004,"d":9007199254740993}|{"a":1.5,"d":1e99}`: "a BIGNUMERIC, b BIGNUMERIC, c FLOAT, d FLOAT",
+		`{"a":1,"b":1,"c":1,"d":null}|{"A":2,"b":1.5,"c":18446744073709551615}`:                                                 "a INTEGER, b FLOAT, c BIGNUMERIC, d STRING",
+		`{"t":"2030-01-02T03:04:05+01:00","d":"2030-01-02","s":"2030-01-02"}|{"s":"2030-02-31","t":"2030-01-02T03:04:05+0530"}`: "t TIMESTAMP, d DATE, s STRING",
+		`{"r":[{"x":true}],"e":[]}|{"r":[{"y":"z"}],"_CHANGE_TYPE":"DELETE"}`:                                                   "r(x BOOLEAN, y STRING)[], e STRING[]",
+		`{"m":[[1]],"n":[1,null],"o":{},"p":{"a.b":1},"q":{"k":1,"K":2}}`:                                                       "m JSON, n JSON, o JSON, p JSON, q JSON",
+		`{}|{"r":{"id":1}}|{"r":{"id":"x"}}`:                                                                                    `"r.id" is a number on line 2, but a string on line 3`,
+		`{"a":[1]}|{"a":1}`:                                                                                                     `"a" is an array on line 1, but a single value on line 2`,
+		`{"a":9007199254740993,"b":12345678901234567.89,"c":0.30000000000000004,"d":9007199254740993}|{"a":1.5,"d":1e99}`:       "a BIGNUMERIC, b BIGNUMERIC, c FLOAT, d FLOAT",
 		`{"a":1,"A":2}`: `line 1 has the key "A" twice`,
 		`{"a":1}|[1]`:   "line 2 must be a JSON object",
 		`{"a.b":1}`:     `line 1 has the key "a.b"`,

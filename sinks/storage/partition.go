@@ -18,6 +18,16 @@ type Partitioning struct {
 	Attribute string
 }
 
+// periods are the values of By.
+var periods = map[string]struct {
+	length time.Duration
+	keys   []string
+	folder string // a time layout
+}{
+	"day":  {24 * time.Hour, []string{"dt"}, "dt=2006-01-02/"},
+	"hour": {time.Hour, []string{"dt", "hour"}, "dt=2006-01-02/hour=15/"},
+}
+
 func (p Partitioning) check() error {
 	if p.By == "" && p.Attribute != "" {
 		return errors.New("SIDEPOST_CLOUD_STORAGE_PARTITION_ATTRIBUTE needs SIDEPOST_CLOUD_STORAGE_PARTITION_BY, which is day or hour")
@@ -27,6 +37,9 @@ func (p Partitioning) check() error {
 
 // startOf returns when m's partition begins, in Unix seconds. Its error is a *proxy.Refused.
 func (p Partitioning) startOf(m *message.Message) (int64, error) {
+	if p.By == "" {
+		return 0, nil
+	}
 	t := m.PublishTime
 	if p.Attribute != "" {
 		text, found := m.Attributes.Get(p.Attribute)
@@ -38,22 +51,13 @@ func (p Partitioning) startOf(m *message.Message) (int64, error) {
 			return 0, &proxy.Refused{Reason: fmt.Sprintf("attribute %q is %.64q, but must be an RFC 3339 time such as 2030-01-02T03:04:05Z", p.Attribute, text)}
 		}
 	}
-	switch p.By {
-	case "day":
-		return t.Truncate(24 * time.Hour).Unix(), nil
-	case "hour":
-		return t.Truncate(time.Hour).Unix(), nil
-	default:
-		return 0, nil
-	}
+	return t.Truncate(periods[p.By].length).Unix(), nil
 }
 
-func (p Partitioning) keys() []string {
-	return map[string][]string{"day": {"dt"}, "hour": {"dt", "hour"}}[p.By]
-}
+func (p Partitioning) keys() []string { return periods[p.By].keys }
 
 func (p Partitioning) folder(start int64) string {
-	return time.Unix(start, 0).UTC().Format(map[string]string{"day": "dt=2006-01-02/", "hour": "dt=2006-01-02/hour=15/"}[p.By])
+	return time.Unix(start, 0).UTC().Format(periods[p.By].folder)
 }
 
 // route keeps partitions apart, and schema revisions if a file can have only one.
