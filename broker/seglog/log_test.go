@@ -164,6 +164,7 @@ func TestAppendReadAndRetireConcurrently(t *testing.T) {
 	fs := disktest.New()
 	l := open(t, "t", fresh, Options{FS: fs, SegmentBytes: 4 << 10})
 	var workers sync.WaitGroup
+	var retiring sync.Mutex // calls of Retire must not overlap
 	for worker := range 8 {
 		workers.Go(func() {
 			for i := range 200 {
@@ -179,7 +180,9 @@ func TestAppendReadAndRetireConcurrently(t *testing.T) {
 				}
 				r.Close()
 				if i%20 == 0 {
+					retiring.Lock()
 					retired := l.Retire(func(s Span) bool { return s.First%3 != 0 }, math.MaxInt)
+					retiring.Unlock()
 					if err := errors.Join(l.Remove(retired), l.Seal()); err != nil {
 						t.Error(err)
 					}
