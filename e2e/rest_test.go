@@ -105,6 +105,8 @@ func TestRESTErrors(t *testing.T) {
 		p.rest("PUT topics/events", "", 409, "ALREADY_EXISTS")
 		p.rest("PUT topics/google", "", 400, "INVALID_ARGUMENT")
 		p.rest("PUT topics/new", `{"colour":"red"}`, 400, "colour")
+		p.rest("POST topics/events:publish", `{"messages":[{"attributes":{"cut":"\ud83d"}}]}`, 400, "half of a surrogate pair")
+		p.rest("POST topics/events:publish", `{"messages":[{"data":"not base64!"}]}`, 400, "write it in base64")
 		p.rest("GET topics?pageSize=many", "", 400, "pageSize")
 		p.rest("GET topics?pageToken=made-up", "", 400, "page_token")
 		p.rest("PUT subscriptions/hasty", `{"topic":"`+topic+`","ackDeadlineSeconds":5}`, 400, "INVALID_ARGUMENT")

@@ -3,6 +3,8 @@ package api
 import (
 	"bytes"
 	"encoding/json"
+	"encoding/json/jsontext"
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -31,6 +33,21 @@ func unmarshalBody(body []byte, into protoreflect.Message) error {
 		return err
 	}
 	return protojson.Unmarshal(strict, into.Interface())
+}
+
+// explainBody gives the cause and remedy of unmarshalBody's error where protojson does not.
+func explainBody(body []byte, err error) string {
+	isJSON := func(badText bool) bool {
+		return jsontext.Value(body).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(badText))
+	}
+	switch said := fmt.Sprintf("%.300v", err); {
+	case strings.Contains(said, "bytes field"):
+		return said + "; write it in base64"
+	case !isJSON(false) && isJSON(true):
+		return "a string is not UTF-8, or has half of a surrogate pair, as text cut inside an emoji does; send whole characters"
+	default:
+		return said
+	}
 }
 
 // fieldNamed finds a field by its name in either letter case.

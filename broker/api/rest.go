@@ -162,11 +162,7 @@ func (r *route) request(name string, query url.Values, body []byte) (proto.Messa
 			into = request.Mutable(request.Descriptor().Fields().ByTextName(r.bodyField)).Message()
 		}
 		if err := unmarshalBody(body, into); err != nil {
-			var hint string
-			if strings.Contains(err.Error(), "bytes field") {
-				hint = "; write it in base64"
-			}
-			return nil, invalid("invalid JSON body for %s: %.300v%s", into.Descriptor().Name(), err, hint)
+			return nil, invalid("invalid JSON body for %s: %s", into.Descriptor().Name(), explainBody(body, err))
 		}
 	}
 	for key, values := range query {
