@@ -122,6 +122,8 @@ type change struct {
 	ctx    context.Context
 	// doubtful is set if a write may have been stored although it failed.
 	doubtful bool
+	// refusedAt is the revision on which the server last refused a step.
+	refusedAt *uint64
 }
 
 // change calls apply with the newest catalog, and again after a race or a transient fault.
@@ -138,8 +140,18 @@ func (b *Broker) change(ctx context.Context, apply func(*change) error) error {
 		if c.catalog, err = b.readCatalog(ctx); err != nil {
 			return err
 		}
-		return apply(c)
+		return c.doubtRefusal(apply(c))
 	})
+}
+
+// doubtRefusal takes the server's refusal for a race until it recurs on the same
+// catalog: what another replica is just deleting fails in many ways.
+func (c *change) doubtRefusal(err error) error {
+	if serverCode(err) == 0 || isTransient(err) || c.refusedAt != nil && *c.refusedAt == c.revision {
+		return err
+	}
+	c.refusedAt = new(c.revision)
+	return fmt.Errorf("%w: %w", errRaced, err)
 }
 
 // put stores a value. An empty one marks its key as used once, and now deleted.

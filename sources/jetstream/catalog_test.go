@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/pubsub/v2/apiv1/pubsubpb"
+	js "github.com/nats-io/nats.go/jetstream"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -37,7 +38,10 @@ func wantOnlyWhatIsNamed(t *testing.T, b *Broker) {
 		}
 	}
 	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
-		t.Errorf("the server has %q, and the catalog %q", got, want)
+		lacking := func(all, others []string) []string {
+			return slices.DeleteFunc(slices.Clone(all), func(name string) bool { return slices.Contains(others, name) })
+		}
+		t.Errorf("only the server has %q, and only the catalog %q", lacking(got, want), lacking(want, got))
 	}
 }
 
@@ -77,12 +81,45 @@ func TestReplicasThatRaceLeaveAConsistentResult(t *testing.T) {
 	racing.Wait()
 	b := must(Connect(t.Context(), Options{URLs: []string{c.URL()}}))(t)
 	defer b.Close()
+	must(b.sweep(t.Context(), nil))(t) // the loser of a race may have left a stream
 	wantOnlyWhatIsNamed(t, b)
 	for name, n := range made {
 		if exists := b.Known(name) != nil || b.view.Load().topics[name] != nil; exists != (n == 1) || n != 0 && n != 1 {
 			t.Errorf("%s was made %d more times than deleted; exists: %t", name, n, exists)
 		}
 	}
+}
+
+func TestRefusalStandsOnlyIfItRecursOnTheSameCatalog(t *testing.T) {
+	t.Parallel()
+	c := natstest.Start(t, 1)
+	b, other := mustDeclareOrders(t, c, 0), mustDeclareOrders(t, c, 0)
+	attempts, refusal := 0, &js.APIError{Code: 500, ErrorCode: js.JSErrCodeConsumerCreate, Description: "consumer closed"}
+	err := b.change(t.Context(), func(*change) error {
+		if attempts++; attempts == 1 {
+			must(0, other.DeleteTopic(ordersTopic))(t)
+		}
+		return refusal
+	})
+	if !errors.Is(err, refusal) || errors.Is(err, errRaced) || attempts != 3 {
+		t.Errorf("got %v after %d attempts, want the refusal after 3", err, attempts)
+	}
+}
+
+func TestSweepDeletesAStreamThatCameTooLate(t *testing.T) {
+	t.Parallel()
+	c := natstest.Start(t, 1)
+	slow, other := mustDeclareOrders(t, c, 0), mustDeclareOrders(t, c, 0)
+	late, attempts := &pubsubpb.Topic{Name: ordersTopic + "2"}, 0
+	must(0, slow.change(t.Context(), func(c *change) error {
+		if attempts++; attempts == 1 {
+			must(0, errors.Join(other.CreateTopic(late), other.DeleteTopic(late.GetName())))(t)
+		}
+		return c.putTopicWithStream(c.unusedStream(late.GetName()), topicRecord{Settings: encoded[*pubsubpb.Topic]{late}})
+	}))(t)
+	must(slow.js.Stream(t.Context(), natsName(late.GetName())))(t)
+	must(other.sweep(t.Context(), nil))(t)
+	wantOnlyWhatIsNamed(t, other)
 }
 
 func TestSweepFinishesWhatADeadReplicaBegan(t *testing.T) {

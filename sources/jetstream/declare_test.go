@@ -24,9 +24,12 @@ func TestReplicasThatStartTogetherAgree(t *testing.T) {
 	}
 	starting.Wait()
 	b := mustDeclareOrders(t, c, 0, sub)
+	// On a cluster, a consumer of a replica that lost may appear after it was deleted.
+	must(b.sweep(t.Context(), must(b.sweep(t.Context(), nil))(t)))(t)
 	stream := ordersStream(t, b)
-	if info := stream.CachedInfo(); info.State.Consumers != partitions || info.Config.Replicas != 3 || info.Config.MaxAge != time.Hour {
-		t.Errorf("%d consumers on %+v", info.State.Consumers, info.Config)
+	consumers, config := must(consumerNames(t.Context(), stream))(t), stream.CachedInfo().Config
+	if len(consumers) != partitions || config.Replicas != 3 || config.MaxAge != time.Hour {
+		t.Errorf("%d consumers on %+v", len(consumers), config)
 	}
 }
 

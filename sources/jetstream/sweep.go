@@ -34,7 +34,7 @@ func (b *Broker) sweepUntil(ctx context.Context) {
 		limited, cancel := context.WithTimeout(ctx, sweepInterval)
 		var err error
 		if suspects, err = b.sweep(limited, suspects); err != nil && ctx.Err() == nil {
-			b.log.Warn("cannot look for unused consumers; trying again in a minute", "error", err)
+			b.log.Warn("cannot look for unused streams and consumers; trying again in a minute", "error", err)
 		}
 		cancel()
 	}
@@ -60,7 +60,7 @@ func (b *Broker) sweep(ctx context.Context, suspects map[stray]bool) (map[stray]
 	if len(doomed) > 0 {
 		err = b.deleteStrays(ctx, doomed)
 	}
-	return strays, errors.Join(err, b.sweepProgress(ctx))
+	return strays, errors.Join(err, b.sweepProgress(ctx), b.sweepStreams(ctx))
 }
 
 func (b *Broker) findStrays(ctx context.Context) (map[stray]bool, error) {
@@ -140,4 +140,20 @@ func (b *Broker) sweepProgress(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// sweepStreams deletes the streams that a slow replica made under a name which
+// others had used and given up meanwhile. No record can name one again.
+func (b *Broker) sweepStreams(ctx context.Context) (err error) {
+	records, list := b.view.Load().records, b.js.ListStreams(ctx)
+	for info := range list.Info() {
+		r, used := records[topicPrefix+info.Config.Name]
+		if !used || len(r.value) > 0 || info.State.Msgs > 0 || info.State.Consumers > 0 {
+			continue
+		}
+		if failure := b.js.DeleteStream(ctx, info.Config.Name); !errors.Is(failure, js.ErrStreamNotFound) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return errors.Join(err, list.Err())
 }
