@@ -237,7 +237,7 @@ func (v *validator) transforms(transforms []*pubsubpb.MessageTransform) {
 			if size := len(kind.JavascriptUdf.GetCode()); size == 0 || size > maxCodeBytes {
 				v.Addf(path+".javascript_udf.code", "", "must be 1 to %d bytes, not %d", maxCodeBytes, size)
 			} else if name != "" {
-				if _, err := transform.Compile(transforms[i : i+1]); err != nil {
+				if err := transform.Check(transforms[i]); err != nil {
 					v.Addf(path+".javascript_udf.code", "", "%v", err)
 				}
 			}

@@ -12,9 +12,12 @@ import (
 )
 
 const (
+	// loadFactor times the limit of a call is that of loading the code, which is
+	// much more work, and comes when a process has just started and is short of CPU.
+	loadFactor = 6
 	// The interpreter cannot interrupt every built-in, so a call that is still
 	// running after this many times its limit is failed and left to end by itself.
-	abandonFactor = 3
+	abandonFactor = loadFactor + 2
 	// No call starts while this many are abandoned. The lower bound for one
 	// function keeps it from stopping the others.
 	maxAbandonedPerFunction = 2

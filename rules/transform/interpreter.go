@@ -46,6 +46,7 @@ type output struct {
 type interpreter struct {
 	name, code string
 	limit      time.Duration // of one call
+	allowed    time.Duration // to what the VM does now
 	vm         *quickjs.VM
 	wrapper    quickjs.Value
 }
@@ -121,7 +122,7 @@ func (js *interpreter) load() (err error) {
 		return err
 	}
 	js.vm.SetMemoryLimit(memoryLimit)
-	if err := js.vm.SetEvalTimeout(js.limit); err != nil {
+	if err := js.allow(loadFactor * js.limit); err != nil {
 		return err
 	}
 	wrap, err := js.vm.EvalValue(utc+harness, quickjs.EvalGlobal)
@@ -142,8 +143,15 @@ func (js *interpreter) load() (err error) {
 		return err
 	}
 	defer transform.Free()
-	js.wrapper, err = wrap.CallValue(quickjs.UndefinedValue, transform)
-	return err
+	if js.wrapper, err = wrap.CallValue(quickjs.UndefinedValue, transform); err != nil {
+		return err
+	}
+	return js.allow(js.limit)
+}
+
+func (js *interpreter) allow(limit time.Duration) error {
+	js.allowed = limit
+	return js.vm.SetEvalTimeout(limit)
 }
 
 func (js *interpreter) close() {
@@ -161,7 +169,7 @@ func (js *interpreter) describe(err error) error {
 	var where string
 	if thrown, ok := errors.AsType[*quickjs.Error](err); ok {
 		if thrown.Name == "InternalError" && thrown.Message == "interrupted" {
-			return ranPast(js.limit)
+			return ranPast(js.allowed)
 		}
 		if at := position.FindStringSubmatch(thrown.Stack); at != nil {
 			where = fmt.Sprintf(" (line %.9s, column %.9s)", at[1], at[2])

@@ -30,7 +30,21 @@ type step struct {
 	apply func(m *message.Message) (keep bool, err error)
 }
 
-// Compile checks and prepares transforms. It returns nil if none is enabled.
+// Check reports what is wrong with a transform. It loads a function's code, which takes time.
+func Check(t *pubsubpb.MessageTransform) error { return checkWithin(timeLimit, t) }
+
+func checkWithin(limit time.Duration, t *pubsubpb.MessageTransform) error {
+	c, err := compileWithin(limit, []*pubsubpb.MessageTransform{t})
+	if udf := t.GetJavascriptUdf(); c != nil && udf != nil {
+		if err := newFunction(udf.GetFunctionName(), udf.GetCode(), limit).check(); err != nil {
+			return fmt.Errorf("%s: %w", c.steps[0].name, err)
+		}
+	}
+	return err
+}
+
+// Compile prepares transforms that have passed [Check], and returns nil if none is
+// enabled. It runs no code, so its result does not depend on how busy the process is.
 // A Chain needs no closing: it starts interpreters on demand and ends idle ones.
 func Compile(transforms []*pubsubpb.MessageTransform) (*Chain, error) {
 	return compileWithin(timeLimit, transforms)
@@ -47,8 +61,7 @@ func compileWithin(limit time.Duration, transforms []*pubsubpb.MessageTransform)
 		switch kind := t.GetTransform().(type) {
 		case *pubsubpb.MessageTransform_JavascriptUdf:
 			name := kind.JavascriptUdf.GetFunctionName()
-			f := newFunction(name, kind.JavascriptUdf.GetCode(), limit)
-			s, err = step{fmt.Sprintf("function %.100s", name), f.apply}, f.check()
+			s = step{fmt.Sprintf("function %.100s", name), newFunction(name, kind.JavascriptUdf.GetCode(), limit).apply}
 		case *pubsubpb.MessageTransform_Compression:
 			s, err = compression(kind.Compression)
 		default:

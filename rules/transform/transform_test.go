@@ -127,25 +127,36 @@ func TestEndlessCodeIsStopped(t *testing.T) {
 			t.Errorf("%s: got %v", body, err)
 		}
 	}
-	if _, err := Compile([]*pubsubpb.MessageTransform{udf("f", "for (;;);")}); err == nil || !strings.Contains(err.Error(), want) {
+	endless := udf("f", "for (;;);")
+	if err := checkWithin(timeLimit/loadFactor, endless); err == nil || !strings.Contains(err.Error(), "ran past the limit") {
 		t.Errorf("at the top level: got %v", err)
+	}
+	if _, err := Compile([]*pubsubpb.MessageTransform{endless}); err != nil {
+		t.Errorf("Compile ran the code: %v", err)
 	}
 }
 
-func TestCompile(t *testing.T) {
+func TestLoadingMayTakeLongerThanACall(t *testing.T) {
+	slow := udf("f", "for (const began = Date.now(); Date.now() - began < 600;); function f(m) { return m }")
+	if err := Check(slow); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestCheck(t *testing.T) {
 	for want, transform := range map[string]*pubsubpb.MessageTransform{
 		"(line 2, column ":    udf("f", "function f(m) {\n  return m +; }"),
 		"defines no function": udf("g", "function f(m) {}"),
 		"identifier":          udf("f()", "function f(m) {}"),
 		"SyntaxError":         udf("f", `import * as os from "os"`),
 	} {
-		if _, err := compileWithin(ampleTime, []*pubsubpb.MessageTransform{transform}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := checkWithin(ampleTime, transform); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
 	disabled := udf("f", "(")
 	disabled.Disabled = true
-	if compile(t, disabled) != nil {
+	if Check(disabled) != nil || compile(t, disabled) != nil {
 		t.Error("a disabled transform was compiled")
 	}
 }
