@@ -182,6 +182,21 @@ func TestRedriveOutlivesItsCallerAndRunsOnce(t *testing.T) {
 	})
 }
 
+func TestReloadStartsASubscriptionThatCouldNot(t *testing.T) {
+	t.Parallel()
+	app, file := serve(t, accept), writeFile(t, "sidepost.yaml", "topics: [{name: events}]")
+	pushConfig := fmt.Sprintf(`{"pushEndpoint": %q, "oidcToken": {"serviceAccountEmail": "push@shop.iam.gserviceaccount.com"}}`, app.URL)
+	p := start(t, "SIDEPOST_CONFIG="+file)
+	p.rest("PUT subscriptions/signed", `{"topic": "`+topic+`", "pushConfig": `+pushConfig+`}`, 200)
+	p.stop()
+	p.restart("SIDEPOST_OIDC_SIGNER=google")
+	p.awaitStatus("signed", inState(proxy.StatePermissionDenied))
+
+	must(t, os.WriteFile(file, []byte("subscriptions: [{name: signed, topic: events, pushConfig: "+pushConfig+"}]"), 0o600))
+	p.operate("reload").success(t)
+	p.awaitStatus("signed", inState(proxy.StateActive))
+}
+
 func TestReloadChangesOnlyWhatChanged(t *testing.T) {
 	t.Parallel()
 	onBothBrokers(t, func(t *testing.T, start launcher) {

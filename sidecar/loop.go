@@ -102,7 +102,7 @@ func (s *supervisor) replace(previous *loop, t backend.Subscription) *loop {
 		l.dest, err = s.opener().Open(t.Subscription, t.Schemas)
 	}
 	l.err = err
-	if err != nil {
+	if err != nil && (previous == nil || previous.err == nil || previous.err.Error() != err.Error()) {
 		s.log.Error("cannot deliver the subscription", "subscription", t.GetName(), "error", l.err)
 	}
 	if previous != nil {

@@ -132,7 +132,7 @@ func (s *supervisor) reconcile() {
 		}
 		l := old[t.GetName()]
 		delete(old, t.GetName())
-		if l == nil || !sameDelivery(l.target, t) {
+		if l == nil || l.err != nil || !sameDelivery(l.target, t) { // what kept one from starting may be gone
 			l = s.replace(l, t)
 		}
 		l.setPaused(t.Paused)
