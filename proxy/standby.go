@@ -12,9 +12,9 @@ const (
 	probeLead = 2 * time.Second
 	// maxQuickProbes in a row bound how long a replica on standby takes part again.
 	maxQuickProbes = 50
-	// A message that comes back after a hand-back is kept for keepReturned, and four
-	// times as long each further time: no other replica wants it, and its broker counts.
-	keepReturned = 2 * time.Minute
+	// A message that comes back after a hand-back is kept for keepReturned, and 16 times as long
+	// each further time. Once may be chance; more means that no other replica wants it, and its broker counts.
+	keepReturned = 10 * time.Second
 	reachTimeout = 10 * time.Second
 )
 
@@ -120,7 +120,7 @@ func (p *Proxy) givesUp(it *item, now time.Time) bool {
 	if !p.traits.CountsHandBacks {
 		return true
 	}
-	if n := it.past.handBacks; n > 0 && now.Sub(it.receipt.received) < keepReturned<<(2*min(n-1, 4)) {
+	if n := it.past.handBacks; n > 0 && now.Sub(it.receipt.received) < keepReturned<<(4*min(n-1, 3)) {
 		return false
 	}
 	past := it.editHistory()

@@ -41,6 +41,9 @@ func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 	if op == proxy.Extend {
 		return s.send(ctx, op, d, leases)
 	}
+	if op != proxy.Ack {
+		s.awaitNoStream()
+	}
 	lost, err := s.finish(ctx, op, leases)
 
 	s.mu.Lock()
@@ -53,6 +56,16 @@ func (s *Source) Settle(ctx context.Context, op proxy.Op, d time.Duration, lease
 		s.arrived.Send()
 	}
 	return lost, err
+}
+
+// awaitNoStream keeps what is handed back by a source that wants nothing from
+// coming straight back on a retiring stream. It takes the lock, and up to retireTimeout.
+func (s *Source) awaitNoStream() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.flow.limit.Messages == 0 && s.flow.count().retiring > 0 {
+		s.changed.Wait()
+	}
 }
 
 // finish acks or hands back leases, keeping their keys in order. It takes the lock.

@@ -67,6 +67,23 @@ func TestLimitHoldsAcrossReconnects(t *testing.T) {
 	}
 }
 
+func TestHandBackAfterTheLastStreamIsLeftToOthers(t *testing.T) {
+	scenario(t, Options{}, func(r rig) {
+		r.b.add(0, 1, 10, "")
+		after := r.pump()
+		for range 200 { // the nack would race with the end of the stream
+			r.allow(1)
+			held := after(time.Second)
+			r.Allow(proxy.Limits{})
+			r.settle(proxy.Release, held)
+			if back := after(2 * time.Second); len(held) != 1 || len(back) > 0 {
+				r.Fatalf("%d were handed back, and %d came back", len(held), len(back))
+			}
+			r.want("leases", 0, r.b.leaseCount)
+		}
+	})
+}
+
 func TestRandomHistoryKeepsTheLimitAndConverges(t *testing.T) {
 	for seed := range uint64(20) {
 		scenario(t, Options{}, func(r rig) {
