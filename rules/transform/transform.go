@@ -30,17 +30,22 @@ type step struct {
 	apply func(m *message.Message) (keep bool, err error)
 }
 
-// Check reports what is wrong with a transform. It loads a function's code, which takes time.
+// Check loads the code of an enabled function, which takes time, and reports what is wrong with it.
 func Check(t *pubsubpb.MessageTransform) error { return checkWithin(timeLimit, t) }
 
 func checkWithin(limit time.Duration, t *pubsubpb.MessageTransform) error {
-	c, err := compileWithin(limit, []*pubsubpb.MessageTransform{t})
-	if udf := t.GetJavascriptUdf(); c != nil && udf != nil {
-		if err := newFunction(udf.GetFunctionName(), udf.GetCode(), limit).check(); err != nil {
-			return fmt.Errorf("%s: %w", c.steps[0].name, err)
-		}
+	udf := t.GetJavascriptUdf()
+	if udf == nil || t.GetDisabled() {
+		return nil
 	}
-	return err
+	if err := newFunction(udf.GetFunctionName(), udf.GetCode(), limit).check(); err != nil {
+		return fmt.Errorf("%s: %w", stepName(udf), err)
+	}
+	return nil
+}
+
+func stepName(udf *pubsubpb.JavaScriptUDF) string {
+	return fmt.Sprintf("function %.100s", udf.GetFunctionName())
 }
 
 // Compile prepares transforms that have passed [Check], and returns nil if none is
@@ -60,8 +65,8 @@ func compileWithin(limit time.Duration, transforms []*pubsubpb.MessageTransform)
 		var err error
 		switch kind := t.GetTransform().(type) {
 		case *pubsubpb.MessageTransform_JavascriptUdf:
-			name := kind.JavascriptUdf.GetFunctionName()
-			s = step{fmt.Sprintf("function %.100s", name), newFunction(name, kind.JavascriptUdf.GetCode(), limit).apply}
+			udf := kind.JavascriptUdf
+			s = step{stepName(udf), newFunction(udf.GetFunctionName(), udf.GetCode(), limit).apply}
 		case *pubsubpb.MessageTransform_Compression:
 			s, err = compression(kind.Compression)
 		default:

@@ -128,7 +128,7 @@ func TestEndlessCodeIsStopped(t *testing.T) {
 		}
 	}
 	endless := udf("f", "for (;;);")
-	if err := checkWithin(timeLimit/loadFactor, endless); err == nil || !strings.Contains(err.Error(), "ran past the limit") {
+	if err := checkWithin(100*time.Millisecond, endless); err == nil || err.Error() != "function f: ran past the limit of 600ms" {
 		t.Errorf("at the top level: got %v", err)
 	}
 	if _, err := Compile([]*pubsubpb.MessageTransform{endless}); err != nil {
