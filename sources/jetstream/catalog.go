@@ -151,7 +151,7 @@ func (c *change) doubtRefusal(err error) error {
 		return err
 	}
 	c.refusedAt = new(c.revision)
-	return fmt.Errorf("%w: %w", errRaced, err)
+	return raced(err)
 }
 
 // put stores a value. An empty one marks its key as used once, and now deleted.

@@ -24,7 +24,7 @@ func TestReplicasThatStartTogetherAgree(t *testing.T) {
 	}
 	starting.Wait()
 	b := mustDeclareOrders(t, c, 0, sub)
-	// On a cluster, a consumer of a replica that lost may appear after it was deleted.
+	// On a cluster, a replica that lost may leave a consumer to the sweep.
 	must(b.sweep(t.Context(), must(b.sweep(t.Context(), nil))(t)))(t)
 	stream := ordersStream(t, b)
 	consumers, config := must(consumerNames(t.Context(), stream))(t), stream.CachedInfo().Config

@@ -28,10 +28,12 @@ var errRaced = errors.New("another replica is changing the same resource")
 // racedIf marks err as worth another look if it is one of the signs.
 func racedIf(err error, signs ...error) error {
 	if slices.ContainsFunc(signs, func(sign error) bool { return errors.Is(err, sign) }) {
-		return fmt.Errorf("%w: %w", errRaced, err)
+		return raced(err)
 	}
 	return err
 }
+
+func raced(err error) error { return fmt.Errorf("%w: %w", errRaced, err) }
 
 var retryBackoff = backoff.Policy{Min: 50 * time.Millisecond, Max: 200 * time.Millisecond}
 
