@@ -45,7 +45,6 @@ type table struct {
 type Stats struct {
 	Lookups int // GetWriteStream calls
 	Streams int // AppendRows calls
-	Open    int // those that have not ended
 	Appends int // requests on those
 	Late    int // late appends that have been tried
 	Created int // committed streams
@@ -221,7 +220,6 @@ func (s *Server) TakeRows(name string) []Row {
 func (s *Server) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stats.Open = len(s.streams)
 	return s.stats
 }
 
